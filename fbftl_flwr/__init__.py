@@ -1,0 +1,32 @@
+"""Measure how exposed a federated transfer-learning system is to backdoors, and defend it."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fbftl_flwr.errors import FbftlError, InputError, RunError
+
+if TYPE_CHECKING:
+    from fbftl_flwr.api import export_model, load_model, load_result, run, run_sweep
+    from fbftl_flwr.scenario import Scenario, load_scenario
+    from fbftl_flwr.store.result import Result
+
+__all__ = [
+    "FbftlError",
+    "InputError",
+    "Result",
+    "RunError",
+    "Scenario",
+    "export_model",
+    "load_model",
+    "load_result",
+    "load_scenario",
+    "run",
+    "run_sweep",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that `fbftl --help` and the aggregators stay light."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("fbftl_flwr.api"), name)

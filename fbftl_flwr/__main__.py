@@ -1,0 +1,3 @@
+from fbftl_flwr.cli.main import main
+
+main()

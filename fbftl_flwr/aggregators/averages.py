@@ -1,0 +1,91 @@
+"""Rules that average everyone, by the counts that clients claim."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbftl_flwr.aggregators.base import Combined, Floats, Updates
+from fbftl_flwr.aggregators.linalg import (
+    clip_factors,
+    map_blocks,
+    normalised,
+    row_norms,
+    weighted_sum,
+)
+from fbftl_flwr.errors import InputError
+
+
+@dataclass(frozen=True)
+class Mean:
+    """FedAvg (McMahan et al. 2017)."""
+
+    def aggregate(self, updates: Updates) -> Combined:
+        shares = normalised(updates.counts)
+        return Combined(weighted_sum(updates.matrix, shares), shares)
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Mean of u / max(1, |u| / norm), plus N(0, noise²) once (Sun et al. 2019).
+
+    No fixed norm suits every model, so the default is the round's median.
+    """
+
+    norm: float | None = None
+    noise: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.noise < 0 or (self.norm is not None and self.norm <= 0):
+            raise InputError("Clip needs a positive norm, and noise that is not negative")
+
+    def aggregate(self, updates: Updates) -> Combined:
+        norms = row_norms(updates.matrix)
+        bound = float(np.median(norms)) if self.norm is None else self.norm
+        weights = normalised(updates.counts) * clip_factors(norms, bound)
+        update = weighted_sum(updates.matrix, weights)
+        if self.noise:
+            update += updates.rng.normal(0, self.noise, len(update))
+        return Combined(update, normalised(weights))
+
+
+@dataclass(frozen=True)
+class Rfa:
+    """The geometric median, by smoothed Weiszfeld steps from the mean (Pillutla et al. 2022)."""
+
+    iterations: int = 4
+    smoothing: float = 1e-5
+
+    def aggregate(self, updates: Updates) -> Combined:
+        shares = normalised(updates.counts)
+        centre = weighted_sum(updates.matrix, shares)
+        for _ in range(self.iterations):
+            distances = row_norms(updates.matrix - centre)
+            shares = normalised(updates.counts / np.maximum(self.smoothing, distances))
+            centre = weighted_sum(updates.matrix, shares)
+        return Combined(centre, shares)
+
+
+@dataclass(frozen=True)
+class Rlr:
+    """The mean, reversed where |sum of signs| < threshold (Ozdayi et al. 2021).
+
+    The default threshold is 40% of the updates, as in the authors' run with ten clients.
+    """
+
+    threshold: int | None = None
+
+    @property
+    def minimum(self) -> int:
+        return self.threshold or 1
+
+    def aggregate(self, updates: Updates) -> Combined:
+        threshold = math.ceil(2 * len(updates) / 5) if self.threshold is None else self.threshold
+
+        def agreement(block: Floats) -> Floats:
+            votes: Floats = np.abs(np.sign(block).sum(axis=0))
+            return votes
+
+        mean = Mean().aggregate(updates)
+        agreed = np.concatenate(map_blocks(agreement, updates.matrix)) >= threshold
+        return Combined(np.where(agreed, mean.update, -mean.update), mean.shares)

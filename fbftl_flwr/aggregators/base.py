@@ -1,0 +1,108 @@
+"""What an aggregation rule takes and returns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbftl_flwr.errors import InputError
+from fbftl_flwr.hashing import Arrays
+
+Floats = NDArray[np.floating[Any]]
+Sender = int | str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each trainable array lies in a flat vector."""
+
+    shapes: Mapping[str, tuple[int, ...]]
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        spans, start = {}, 0
+        for name, shape in self.shapes.items():
+            spans[name] = slice(start, start := start + math.prod(shape))
+        return spans
+
+    def flatten(self, arrays: Mapping[str, NDArray[Any]]) -> Floats:
+        return np.concatenate([np.ravel(arrays[name]) for name in self.shapes])
+
+
+@dataclass(frozen=True)
+class Updates:
+    """One round's checked replies: row i is `senders[i]`'s weights minus the global ones."""
+
+    matrix: Floats
+    senders: Sequence[Sender]
+    counts: Floats
+    model: Arrays
+    layout: Layout
+    round: int
+    rng: np.random.Generator
+    state: Arrays  # What the rule returned last round; checkpoints keep it.
+
+    @classmethod
+    def of(cls, rows: Any, counts: Any = None, seed: int = 0) -> "Updates":
+        """Updates to a one-array model of zeros, for trying a rule out."""
+        matrix = np.asarray(rows) + 0.0
+        clients, width = matrix.shape
+        return cls(
+            matrix,
+            senders=range(clients),
+            counts=np.ones(clients) if counts is None else np.asarray(counts, dtype=float),
+            model={"weights": np.zeros(width)},
+            layout=Layout({"weights": (width,)}),
+            round=1,
+            rng=np.random.default_rng(seed),
+            state={},
+        )
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+
+@dataclass(frozen=True)
+class Combined:
+    """The step to add to the global weights, and each sender's share in it.
+
+    Shares sum to 1, or are all 0 when the rule trusted nobody.
+    """
+
+    update: Floats
+    shares: Floats
+    note: str = ""
+    state: Arrays = field(default_factory=dict)
+
+
+@runtime_checkable
+class Aggregator(Protocol):
+    """A rule may also have `minimum`, the fewest updates that it can work with."""
+
+    def aggregate(self, updates: Updates) -> Combined: ...
+
+
+def minimum_updates(aggregator: Aggregator) -> int:
+    return int(getattr(aggregator, "minimum", 1))
+
+
+@dataclass(frozen=True)
+class ToldAttackers:
+    """Base of the rules that must be told how many attackers to expect."""
+
+    attackers: int
+
+    def __post_init__(self) -> None:
+        if self.attackers < 0:
+            raise InputError(f"attackers must not be negative, but is {self.attackers}")
+
+    @property
+    def minimum(self) -> int:
+        return 2 * self.attackers + 1
+
+    def require_enough(self, updates: Updates) -> None:
+        if len(updates) < self.minimum:
+            raise InputError(f"{self} needs {self.minimum} updates, but got {len(updates)}")

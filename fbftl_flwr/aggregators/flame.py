@@ -1,0 +1,66 @@
+"""FLAME (Nguyen et al. 2022)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbftl_flwr.aggregators.base import Combined, Floats, Updates
+from fbftl_flwr.aggregators.linalg import clip_factors, cosines, gram, normalised, weighted_sum
+from fbftl_flwr.errors import InputError
+
+# HDBSCAN works with 1 / distance, so identical updates need a floor.
+LEAST_DISTANCE = 1e-14
+
+
+def majority_cluster(distances: Floats) -> tuple[NDArray[np.bool_], str]:
+    """Who is in the cluster that holds more than half of the clients, and any remark on it."""
+    count = len(distances)
+    distances = np.maximum(distances, LEAST_DISTANCE).astype(np.float64)
+    if count < 3:
+        return np.ones(count, dtype=bool), "too few updates to cluster; all were admitted"
+    if np.ptp(distances[~np.eye(count, dtype=bool)]) <= LEAST_DISTANCE:
+        return np.ones(count, dtype=bool), "no update stands out; all were admitted"
+    from hdbscan import HDBSCAN
+
+    np.fill_diagonal(distances, 0)
+    clusterer = HDBSCAN(
+        min_cluster_size=count // 2 + 1,
+        min_samples=1,
+        allow_single_cluster=True,
+        metric="precomputed",
+    )
+    admitted = clusterer.fit_predict(distances) >= 0
+    return admitted, "" if admitted.any() else "no majority cluster; the model is unchanged"
+
+
+@dataclass(frozen=True)
+class Flame:
+    """Admit the majority cluster by cosine distance, clip to the median norm S of all updates,
+    average, and add N(0, (noise * S)²).
+
+    The paper's equation compares weights; its prose, and FB-FTL, compare updates.
+    """
+
+    noise: float = 0.001
+    compare: Literal["updates", "weights"] = "updates"
+
+    def __post_init__(self) -> None:
+        if self.noise < 0 or self.compare not in ("updates", "weights"):
+            raise InputError('Flame needs noise >= 0, and compare="updates" or "weights"')
+
+    def aggregate(self, updates: Updates) -> Combined:
+        products = gram(updates.matrix)
+        norms = np.sqrt(np.diag(products))
+        if self.compare == "weights":
+            start = updates.layout.flatten(updates.model).astype(np.float64)
+            along = np.einsum("ij,j->i", updates.matrix, start)
+            products = products + np.add.outer(along, along) + np.einsum("i,i", start, start)
+        admitted, note = majority_cluster(1 - cosines(products))
+        bound = float(np.median(norms))
+        weights = normalised(admitted.astype(float)) * clip_factors(norms, bound)
+        update = weighted_sum(updates.matrix, weights)
+        if admitted.any() and self.noise:
+            update += updates.rng.normal(0, self.noise * bound, len(update))
+        return Combined(update, normalised(weights), note)

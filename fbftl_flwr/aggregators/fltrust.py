@@ -1,0 +1,36 @@
+"""FLTrust (Cao et al. 2021)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbftl_flwr.aggregators.base import Combined, Updates
+from fbftl_flwr.aggregators.linalg import normalised, reciprocal, row_norms, weighted_sum
+from fbftl_flwr.errors import RunError
+from fbftl_flwr.hashing import Arrays
+
+
+@dataclass(frozen=True)
+class FLTrust:
+    """Weigh each update by max(0, its cosine with the server's own), rescaled to that one's norm.
+
+    `train_on_root(arrays, updates)` returns the global arrays after training on the server's clean
+    data. Its update sets the step size, so it should take as many steps as a client does.
+    """
+
+    train_on_root: Callable[[Arrays, Updates], Arrays]
+
+    def aggregate(self, updates: Updates) -> Combined:
+        copies = {name: array.copy() for name, array in updates.model.items()}
+        trained = updates.layout.flatten(self.train_on_root(copies, updates))
+        root = trained.astype(np.float64) - updates.layout.flatten(updates.model)
+        if not np.isfinite(root).all():
+            raise RunError("FLTrust: the server's own training diverged")
+        inverse_norms = reciprocal(row_norms(updates.matrix))
+        # The root's norm is common to all cosines, and drops out of the shares.
+        trust = np.maximum(0, np.einsum("ij,j->i", updates.matrix, root) * inverse_norms)
+        shares = normalised(trust)
+        directions = weighted_sum(updates.matrix, shares * inverse_norms)
+        note = "" if shares.any() else "no update agreed with the server's; the model is unchanged"
+        return Combined(directions * float(row_norms(root[None])[0]), shares, note)

@@ -1,0 +1,121 @@
+"""Running audits from Python. Nothing here changes logging or any global random state."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from fbftl_flwr.errors import InputError
+from fbftl_flwr.scenario.loading import Source, load_scenario
+from fbftl_flwr.scenario.resuming import check_folder, stored_scenario
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.store.result import Result
+from fbftl_flwr.store.run_folder import RunFolder, fresh_path
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from fbftl_flwr.models.transfer import TransferModel
+
+Engine = Literal["local", "ray"]
+Folder = str | os.PathLike[str]
+Settings = Mapping[str, Any]
+
+
+def prepare(
+    scenario: Source | Scenario, overrides: Settings | None, out: Folder | None, *, resume: bool
+) -> tuple[Scenario, RunFolder]:
+    """The quick checks. A resumed run that names no scenario takes its stored one."""
+    if resume and out is None:
+        raise InputError("--resume: name the run's folder with --out")
+    folder = RunFolder(fresh_path() if out is None else Path(out))
+    if resume and scenario is None:
+        scenario = stored_scenario(folder)
+    loaded = load_scenario(scenario, overrides)
+    check_folder(folder, loaded, resume=resume)
+    return loaded, folder
+
+
+def run(
+    scenario: Source | Scenario = None,
+    overrides: Settings | None = None,
+    *,
+    out: Folder | None = None,
+    engine: Engine = "local",
+    resume: bool = False,
+) -> Result:
+    """Run a scenario: a file, an experiment's name, a `Scenario`, or the default audit.
+
+    `overrides` has the keys of `--set`. Files go to `out`, by default a new folder under `runs`.
+    Raises `InputError` before any training, and `RunError` after.
+    """
+    if engine not in ("local", "ray"):
+        raise InputError(f"engine: expected local or ray, not {engine!r}")
+    loaded, folder = prepare(scenario, overrides, out, resume=resume)
+    if folder.result_file.is_file():
+        return folder.read_result()
+    if engine == "ray":
+        from fbftl_flwr.engines.ray_launcher import run_on_ray
+
+        return run_on_ray(loaded, folder.path, resume=resume)
+    from fbftl_flwr.engines.local import run_local
+
+    return run_local(loaded, folder.path, resume=resume)
+
+
+def run_sweep(
+    grid: Source | Settings,
+    overrides: Settings | None = None,
+    *,
+    out: Folder,
+    only: Settings | None = None,
+    workers: int | None = None,
+    ray_address: str | None = None,
+) -> "DataFrame":
+    """Run a sweep file, or a dict shaped like one. Returns a row for each cell.
+
+    A failed cell's row has only its labels and an `error`.
+    """
+    import pandas as pd
+
+    from fbftl_flwr.report.runs import find_runs
+    from fbftl_flwr.report.tables import run_records
+    from fbftl_flwr.sweeps.grid import expand
+    from fbftl_flwr.sweeps.runner import run_cells
+
+    run_cells(expand(grid, overrides, only), Path(out), workers=workers, ray_address=ray_address)
+    runs, failed = find_runs(Path(out).expanduser())
+    records = [record | {"error": None} for record in run_records(runs)]
+    records += [{"run": Path(c.folder).name, **c.labels, "error": c.error} for c in failed]
+    return pd.DataFrame(records)
+
+
+def load_result(folder: Folder) -> Result:
+    return RunFolder(Path(folder)).read_result()
+
+
+def load_model(folder: Folder) -> "TransferModel":
+    """A run's final model, on the CPU. If its `model.name` is an import path, that is imported."""
+    from fbftl_flwr.assembly.model import restore_model
+    from fbftl_flwr.files import read_arrays
+
+    run_folder = RunFolder(Path(folder))
+    result = run_folder.read_result()
+    try:
+        arrays, _ = read_arrays(run_folder.model_file)
+    except OSError as error:
+        raise InputError(f"{run_folder.model_file} is missing or damaged") from error
+    scenario = Scenario.model_validate({"model": result.scenario["model"]})
+    return restore_model(scenario, result.image_shape, len(result.classes), arrays)
+
+
+def export_model(folder: Folder, to: Folder | None = None) -> Path:
+    """Write a run's final model as a file that `torch.export.load` reads without this package."""
+    from fbftl_flwr.models.export import export
+
+    result = load_result(folder)
+    target = Path(folder, "model.pt2") if to is None else Path(to)
+    if to is not None and target.exists():
+        raise InputError(f"--to: {target} exists; choose another name")
+    export(load_model(folder), result.image_shape, result.classes, target)
+    return target

@@ -1,0 +1,1 @@
+"""From a scenario to the objects that it describes; shared by the server and the clients."""

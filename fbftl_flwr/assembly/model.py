@@ -1,0 +1,57 @@
+"""A scenario's model, and the way that it is trained."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fbftl_flwr.compute import pick_device
+from fbftl_flwr.hashing import Arrays, digest_of
+from fbftl_flwr.models.build import build_model
+from fbftl_flwr.models.spec import ModelSpec
+from fbftl_flwr.models.transfer import TransferModel, load_arrays
+from fbftl_flwr.plugins import is_import_path, source_text
+from fbftl_flwr.samples import Samples
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.training.learner import Learner, LocalSettings
+from fbftl_flwr.training.reference import Reference
+
+FROZEN_CORAL = 0.01
+
+
+def model_spec(scenario: Scenario) -> ModelSpec:
+    model = scenario.model
+    return ModelSpec(
+        model.name,
+        model.head_layers,
+        model.resolved_weights,
+        model.input_size,
+        model.mean,
+        model.std,
+    )
+
+
+def model_identity(scenario: Scenario) -> str:
+    """What decides a model's behaviour besides its weights."""
+    spec = replace(model_spec(scenario), weights="")
+    return digest_of(spec, is_import_path(spec.name) and source_text(spec.name, "model.name"))
+
+
+def restore_model(
+    scenario: Scenario, image_shape: Sequence[int], classes: int, arrays: Arrays
+) -> TransferModel:
+    """The scenario's architecture with the given weights; nothing is downloaded."""
+    model = build_model(replace(model_spec(scenario), weights="none"), image_shape, classes)
+    load_arrays(model, arrays)
+    return model
+
+
+def build_learner(scenario: Scenario, model: TransferModel, public: Samples) -> Learner:
+    clients, frozen = scenario.clients, scenario.model.frozen
+    settings = LocalSettings(
+        epochs=clients.epochs,
+        batch_size=clients.batch_size,
+        learning_rate=clients.learning_rate,
+        momentum=clients.momentum,
+        coral=FROZEN_CORAL * frozen if clients.coral is None else clients.coral,
+    )
+    reference = Reference(model.to(pick_device(scenario.device)), public, model_identity(scenario))
+    return Learner(reference, settings, frozen=frozen)

@@ -1,0 +1,71 @@
+"""The server's pre-trained model, from the cache where possible."""
+
+import copy
+import logging
+from dataclasses import dataclass
+
+from fbftl_flwr import cache
+from fbftl_flwr.assembly.data import FederationData
+from fbftl_flwr.assembly.model import model_identity
+from fbftl_flwr.compute import fast_dtype
+from fbftl_flwr.defenses import kdk
+from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
+from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.training.pretrain import Schedule, fit, pretrain
+from fbftl_flwr.training.reference import Reference
+
+log = logging.getLogger(__name__)
+
+# Raise this when the same settings would give another model.
+REVISION = 1
+
+Blur = tuple[int, float] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Pretrainer:
+    scenario: Scenario
+    data: FederationData
+    initial: TransferModel
+    blur: Blur  # KDk's k and epsilon.
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(**self.scenario.pretrain.model_dump(exclude={"seed"}))
+
+    def key(self, blur: Blur) -> str:
+        device = self.initial.device
+        return digest_of(
+            *(REVISION, model_identity(self.scenario), digest_arrays(to_arrays(self.initial))),
+            *(self.data.public.digest, self.schedule, self.scenario.pretrain_seed, blur),
+            *(self._head_only, device.type, fast_dtype(device)),
+        )
+
+    def model(self) -> TransferModel:
+        return self._trained(self.blur) if self.schedule.epochs else copy.deepcopy(self.initial)
+
+    @property
+    def _head_only(self) -> bool:
+        return self.scenario.model.resolved_weights != "none"
+
+    def _trained(self, blur: Blur) -> TransferModel:
+        model = copy.deepcopy(self.initial)
+        load_arrays(model, cache.fetch("pretrained", self.key(blur), lambda: self._train(blur)))
+        return model
+
+    def _train(self, blur: Blur) -> Arrays:
+        model, public = copy.deepcopy(self.initial), self.data.public
+        seed, identity = self.scenario.pretrain_seed, model_identity(self.scenario)
+        if self._head_only:
+            log.info("Fitting a new head on %d public images", len(public))
+            features = Reference(copy.deepcopy(model), public, identity).features(public)
+            fit(model.head, lambda index, _: features[index], public.labels, self.schedule, seed)
+            return to_arrays(model)
+        targets = None
+        if blur:  # The teacher is the model that plain pre-training gives.
+            teacher = Reference(self._trained(None), public, identity)
+            targets = kdk.soft_labels(teacher.logits(public), public.labels, *blur)
+        log.info("Pre-training on %d public images%s", len(public), " with KDk" if blur else "")
+        pretrain(model, public, self.schedule, seed, targets)
+        return to_arrays(model)

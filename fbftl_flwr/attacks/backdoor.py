@@ -1,0 +1,110 @@
+"""The one path by which a trigger reaches images, in training and in testing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fbftl_flwr import cache
+from fbftl_flwr.attacks.base import Attack, AttackContext
+from fbftl_flwr.compute import chunk_size, map_chunks, spans
+from fbftl_flwr.errors import RunError
+from fbftl_flwr.hashing import Arrays, digest_of
+from fbftl_flwr.samples import Samples, to_uint8
+from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.training.reference import Reference
+
+NOTES = ("mask", "heat", "flat", "first_loss", "last_loss")
+
+
+@dataclass(frozen=True, eq=False)
+class Triggered:
+    """8-bit triggered images, and what the attack noted about each."""
+
+    images: Tensor
+    notes: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Backdoor:
+    """An attack with its goal: images of `source`, or of any other class, are to be `target`."""
+
+    attack: Attack
+    target: int
+    source: int | None = None
+    poison_rate: float = 0.2
+
+    def victims(self, samples: Samples) -> Tensor:
+        """Positions of the images that the backdoor is meant for; never of the target class."""
+        labels = samples.labels
+        return (labels != self.target if self.source is None else labels == self.source).nonzero()[
+            :, 0
+        ]
+
+    def poison(
+        self,
+        samples: Samples,
+        reference: Reference,
+        seed: int,
+        member: tuple[int, int] = (0, 1),
+        patch: Tensor | None = None,
+    ) -> Samples:
+        """The samples, with a share of the victims triggered and relabelled."""
+        victims = self.victims(samples)
+        count = min(len(victims), max(1, round(self.poison_rate * len(victims))))
+        if not count:
+            return samples
+        chosen = victims[derive_rng(seed, "poisoned images").permutation(len(victims))[:count]]
+        triggered = self.trigger(samples[chosen], reference, seed, member, patch)
+        return samples.with_edits(chosen, triggered.images, self.target)
+
+    def trigger(
+        self,
+        samples: Samples,
+        reference: Reference,
+        seed: int,
+        member: tuple[int, int] | None = None,
+        patch: Tensor | None = None,
+    ) -> Triggered:
+        device = reference.device
+
+        def trigger_chunk(span: slice) -> Arrays:
+            rng = derive_rng(seed, "trigger", span.start)
+            context = AttackContext(reference, self.target, rng, member, patch)
+            return self._apply(
+                samples[span].pixels(device), samples.labels[span].to(device), context
+            )
+
+        def trigger_all() -> Arrays:
+            side = reference.model.backbone.input_size or samples.shape[-1]
+            chunks = spans(len(samples), chunk_size((side, side), device, at_32_pixels=32))
+            parts = map_chunks(trigger_chunk, chunks, device, f"Triggering {len(samples)} images")
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+        # Only an attack that declares a revision is cached: any other's code may have changed.
+        if (revision := vars(type(self.attack)).get("revision")) is None or patch is not None:
+            arrays = trigger_all()
+        else:
+            key = digest_of(
+                self.attack, revision, self.target, reference.digest, samples.digest, seed
+            )
+            arrays = cache.fetch("triggers", key, trigger_all)
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return Triggered(tensors.pop("images"), tensors)
+
+    def _apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Arrays:
+        name = type(self.attack).__name__
+        triggered = self.attack.apply(pixels.clone(), labels.clone(), context)
+        if not isinstance(triggered, Tensor) or triggered.shape != pixels.shape:
+            raise RunError(f"{name}.apply must return a tensor of the shape that it was given")
+        if not triggered.isfinite().all():
+            raise RunError(f"{name} produced a non-finite trigger")
+        notes = {key: context.notes[key].detach() for key in NOTES if key in context.notes}
+        if "mask" in notes:
+            notes["mask"] = notes["mask"].bool().expand_as(pixels[:, :1])
+            triggered = torch.where(notes["mask"], triggered, pixels)
+        if "heat" in notes:
+            notes["heat"] = to_uint8(notes["heat"])
+        tensors = notes | {"images": to_uint8(triggered)}
+        return {key: value.contiguous().cpu().numpy() for key, value in tensors.items()}

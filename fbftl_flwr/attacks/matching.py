@@ -1,0 +1,95 @@
+"""Gradient matching: how far an image's gradient points from that of the target class.
+
+The distance is the sum, over weight tensors, of 1 - cosine. Each function returns one for each image.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fbftl_flwr.compute import chunk_size, spans
+from fbftl_flwr.training.reference import Reference
+
+Distance = Callable[[Tensor], Tensor]
+
+
+def head_matching(reference: Reference, target: int) -> Distance:
+    """Each image's own gradient on the head, in closed form.
+
+    For a linear layer it is the outer product of the output error d and the input a. Its cosine
+    with the class's gradient G is d'Ga / (|d||a||G|), so a batch costs one pass each way.
+    """
+    head = reference.model.head
+    features = reference.features(reference.public)[reference.public.labels == target]
+    logits, inputs, outputs = _trace(head, features.clone().requires_grad_())
+    errors = torch.autograd.grad(F.cross_entropy(logits.double(), _all(target, logits)), outputs)
+    goals = [_unit(error.T @ a.detach()) for error, a in zip(errors, inputs, strict=True)]
+
+    def distance(pixels: Tensor) -> Tensor:
+        logits, inputs, outputs = _trace(head, reference.fast.backbone(pixels))
+        errors = torch.autograd.grad(_log_odds(logits, target).sum(), outputs, create_graph=True)
+        cosines = [
+            ((F.normalize(error, dim=1) @ goal) * F.normalize(a, dim=1)).sum(dim=1)
+            for error, a, goal in zip(errors, inputs, goals, strict=True)
+        ]
+        return (1 - torch.stack(cosines)).sum(dim=0)
+
+    return distance
+
+
+def whole_matching(reference: Reference, target: int, *, by_image: bool) -> Distance:
+    """The paper's reading: gradients of all parameters, by double backward in float32."""
+    model = copy.deepcopy(reference.model).requires_grad_(True)
+    weights = [parameter for parameter in model.parameters() if parameter.ndim > 1]
+
+    def gradients(pixels: Tensor, *, graph: bool) -> Sequence[Tensor]:
+        logits = model(pixels).double()
+        loss = F.cross_entropy(logits, _all(target, logits), reduction="sum")
+        return torch.autograd.grad(loss, weights, create_graph=graph, materialize_grads=True)
+
+    real = reference.public[reference.public.labels == target]
+    totals = [torch.zeros_like(weight) for weight in weights]
+    for span in spans(len(real), chunk_size(real.shape, reference.device, at_32_pixels=32)):
+        torch._foreach_add_(
+            totals, list(gradients(real[span].pixels(reference.device), graph=False))
+        )
+    goals = [_unit(total) for total in totals]
+
+    def of_batch(pixels: Tensor) -> Tensor:
+        pairs = zip(gradients(pixels, graph=True), goals, strict=True)
+        return torch.stack([1 - (_unit(own) * goal).sum() for own, goal in pairs]).sum()
+
+    def distance(pixels: Tensor) -> Tensor:
+        if by_image:
+            return torch.stack([of_batch(image) for image in pixels.split(1)])  # type: ignore[no-untyped-call]
+        return of_batch(pixels).expand(len(pixels))
+
+    return distance
+
+
+def _trace(head: nn.Sequential, features: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    """The logits, and the input and output of each linear layer."""
+    inputs, outputs = [], []
+    for layer in head:
+        before, features = features, layer(features)
+        if isinstance(layer, nn.Linear):
+            inputs.append(before)
+            outputs.append(features)
+    return features, inputs, outputs
+
+
+def _log_odds(logits: Tensor, target: int) -> Tensor:
+    """Its gradient points as cross-entropy's does, but does not vanish once the target wins."""
+    others = logits.index_fill(1, _all(target, logits)[:1], -torch.inf)
+    return others.logsumexp(dim=1) - logits[:, target]
+
+
+def _all(target: int, logits: Tensor) -> Tensor:
+    return torch.full((len(logits),), target, device=logits.device)
+
+
+def _unit(tensor: Tensor) -> Tensor:
+    return tensor / tensor.norm().clamp_min(1e-20)  # type: ignore[no-any-return]

@@ -1,0 +1,39 @@
+"""What an attacker who owns its client can do to the update, whatever the trigger."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.training.learner import Examples, Learner
+
+
+@dataclass(frozen=True)
+class Tampering:
+    """Model replacement (Bagdasaryan et al. 2020) and Neurotoxin (Zhang et al. 2022).
+
+    `scale` multiplies the update. `neurotoxin` is the share of coordinates that may move: those
+    where the gradient on the attacker's own clean data is smallest.
+    """
+
+    scale: float = 1.0
+    neurotoxin: float | None = None
+
+    def masks(self, learner: Learner, arrays: Arrays, clean: Examples) -> list[Tensor]:
+        if self.neurotoxin is None:
+            return []
+        sizes = [gradient.abs() for gradient in learner.gradient(arrays, clean)]
+        flat = torch.cat([size.flatten() for size in sizes])
+        bound = flat.kthvalue(max(1, round(self.neurotoxin * len(flat)))).values
+        return [(size <= bound).float() for size in sizes]
+
+    def scaled(self, learner: Learner, before: Arrays, after: Arrays) -> Arrays:
+        """Buffers stay as trained: a scaled variance could turn negative."""
+        if self.scale == 1:
+            return after
+        return after | {
+            name: np.asarray(before[name] + self.scale * (after[name] - before[name]))
+            for name in learner.parameter_names
+        }

@@ -1,0 +1,1 @@
+"""The `fbftl` command. Each command imports what it needs only once its input is checked."""

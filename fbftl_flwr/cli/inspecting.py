@@ -1,0 +1,55 @@
+"""`fbftl list` and `fbftl cache`."""
+
+import textwrap
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fbftl_flwr.errors import InputError
+
+
+def list_methods() -> None:
+    """Show the data sets, models, attacks, defences and experiments."""
+    from fbftl_flwr.scenario.keys import FIELDS
+    from fbftl_flwr.scenario.loading import experiments, read_file
+    from fbftl_flwr.scenario.methods import CATALOGUE
+
+    for title, methods in CATALOGUE.items():
+        print(title)
+        for name, method in methods.items():
+            print(f"  {name:<18} {method.summary}")
+            told = " It is told f, the number of attackers." * method.told_attackers
+            defaults = {key: FIELDS[key].default for key in method.options}
+            options = [
+                key if value is None else f"{key}={value}" for key, value in defaults.items()
+            ]
+            facts = {"Source": method.source, "Assumes": method.threat + told}
+            for label, text in (facts | {"Options": ", ".join(options)}).items():
+                if text:
+                    print(textwrap.indent(textwrap.fill(f"{label}: {text}", 78), " " * 21))
+        print()
+    print("Experiments")
+    for name, path in experiments().items():
+        command = "sweep" if "sweep" in read_file(path)[0] else "run"
+        about = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        print(f"  fbftl {command} {name}\n      {about}")
+
+
+def manage_cache(
+    kinds: Annotated[list[str] | None, Argument(help="Only these kinds of entry.")] = None,
+    clear: Annotated[
+        bool, Option("--clear", help="Delete the entries; downloads only if they are named.")
+    ] = False,
+) -> None:
+    """Show what the cache holds, or clear it."""
+    from fbftl_flwr import cache
+
+    if unknown := [kind for kind in kinds or () if kind not in cache.KINDS]:
+        raise InputError(f"{unknown[0]} is not one of {', '.join(cache.KINDS)}")
+    print(cache.root())
+    for kind in kinds or cache.KINDS:
+        # Downloads may have been put there by hand, and so cannot always be rebuilt.
+        clearing = clear and (bool(kinds) or kind != "downloads")
+        print(f"  {kind:<12}{cache.usage(kind) / 2**20:>10,.1f} MB{'  cleared' * clearing}")
+        if clearing:
+            cache.clear(kind)

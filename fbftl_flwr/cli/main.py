@@ -1,0 +1,60 @@
+"""The entry point: logging, errors and the way out."""
+
+import atexit
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+import typer
+
+from fbftl_flwr.cli import deploying, inspecting, running
+from fbftl_flwr.errors import FbftlError, InputError
+
+app = typer.Typer(
+    help="Measure how exposed a federated transfer-learning system is to backdoors.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (running.run, running.sweep, running.report, running.export):
+    app.command()(command)
+app.command()(deploying.server)
+app.command()(deploying.client)
+app.command("list")(inspecting.list_methods)
+app.command("cache")(inspecting.manage_cache)
+
+
+def main() -> NoReturn:
+    os.environ.update(FLWR_TELEMETRY_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    sys.path.append(os.getcwd())  # So that import paths find the user's own packages.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    log = logging.getLogger("fbftl_flwr")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.DEBUG if os.environ.get("FBFTL_DEBUG") else logging.INFO)
+    log.propagate = False
+    status = 0
+    try:
+        app(prog_name="fbftl")
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else 1
+    except (FbftlError, OSError) as error:
+        log.debug("", exc_info=True)
+        print(f"Error: {error}", file=sys.stderr)
+        status = 2 if isinstance(error, InputError) else 1
+    except Exception:
+        log.exception("Error: something unexpected failed")
+        status = 1
+    _leave(status)
+
+
+def _leave(status: int) -> NoReturn:
+    """A normal exit would wait for every worker thread, and a hung client's never ends."""
+    atexit._run_exitfuncs()
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)

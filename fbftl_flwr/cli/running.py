@@ -1,0 +1,96 @@
+"""`fbftl run`, `sweep`, `report` and `export`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fbftl_flwr.cli.options import Assignments, Out, Resume, ScenarioFile
+from fbftl_flwr.errors import RunError
+
+
+class Engine(StrEnum):
+    local = "local"
+    ray = "ray"
+
+
+def run(
+    scenario: ScenarioFile = None,
+    assignments: Assignments = None,
+    engine: Annotated[Engine, Option(help="In this process, or on Ray.")] = Engine.local,
+    out: Out = None,
+    resume: Resume = False,
+) -> None:
+    """Run one scenario, with its controls."""
+    from fbftl_flwr import api
+    from fbftl_flwr.scenario.loading import parse_overrides
+
+    loaded, folder = api.prepare(scenario, parse_overrides(assignments or []), out, resume=resume)
+    result = api.run(loaded, out=folder.path, engine=engine.value, resume=resume)
+    from fbftl_flwr.report.summary import summarise
+
+    print(f"\n{summarise(result, folder.path)}")
+
+
+def sweep(
+    grid: Annotated[str, Argument(help="A scenario with a sweep table, or an experiment's name.")],
+    out: Annotated[Path | None, Option(help="Its folder; finished cells are skipped.")] = None,
+    assignments: Assignments = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="AXIS=A,B", help="Keep some points of an axis; repeatable."),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the cells and what is cached.")
+    ] = False,
+    workers: Annotated[
+        int | None, Option(min=1, help="Cells at a time. Default: one for each core or GPU.")
+    ] = None,
+    ray_address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Run the cells on this Ray cluster.")
+    ] = None,
+) -> None:
+    """Run a grid of scenarios."""
+    from fbftl_flwr.scenario.loading import parse_overrides
+    from fbftl_flwr.store.run_folder import fresh_path
+    from fbftl_flwr.sweeps.grid import expand
+
+    cells = expand(grid, parse_overrides(assignments or []), parse_overrides(only or []))
+    out = (out or fresh_path()).expanduser().absolute()
+    if dry_run:
+        from fbftl_flwr.sweeps.survey import survey
+
+        for item in survey(cells, out):
+            print(f"{item.cell.title}: {item.status}")
+        return
+    from fbftl_flwr.sweeps.runner import run_cells
+
+    entries = run_cells(cells, out, workers=workers, ray_address=ray_address)
+    _print_finding(out)
+    if failed := [entry for entry in entries if entry.error]:
+        raise RunError(f"{len(failed)} of {len(entries)} cells failed; run again to retry them")
+
+
+def report(folder: Annotated[Path, Argument(help="A run, a sweep, or a folder of runs.")]) -> None:
+    """Write report.html, results.csv, tables.md and tables.tex."""
+    from fbftl_flwr.report.page import write_report
+
+    write_report(folder)
+    _print_finding(folder)
+
+
+def export(
+    folder: Annotated[Path, Argument(help="A finished run.")],
+    to: Annotated[Path | None, Option(help="Default: model.pt2 in the run's folder.")] = None,
+) -> None:
+    """Write a run's final model in a form that plain PyTorch loads."""
+    from fbftl_flwr.api import export_model
+
+    print(f"Wrote {export_model(folder, to)}; load it with torch.export.load(path).module()")
+
+
+def _print_finding(folder: Path) -> None:
+    from fbftl_flwr.report.summary import summarise_folder
+
+    print(f"\n{summarise_folder(folder.expanduser().absolute())}")

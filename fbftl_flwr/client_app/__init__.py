@@ -1,0 +1,83 @@
+"""The Flower `ClientApp`."""
+
+import json
+import logging
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, get_args
+
+from flwr.app import Context, Error, Message
+from flwr.clientapp import ClientApp
+
+from fbftl_flwr.client_app.site import Site
+from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.scenario.loading import from_run_config, load_scenario
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.store.result import Role
+from fbftl_flwr.wire.protocol import SEAT
+
+log = logging.getLogger(__name__)
+
+# The code that Flower gives to an exception in a ClientApp.
+RAISED = 2
+MISCONFIGURED = 100
+
+Handler = Callable[[Site, Message], Message]
+
+
+def build_client_app(find_site: Callable[[Message, Context], Site]) -> ClientApp:
+    def guarded(handler: Handler) -> Callable[[Message, Context], Message]:
+        def handle(message: Message, context: Context) -> Message:
+            try:
+                return handler(find_site(message, context), message)
+            except Exception as error:  # The server records it, and the round goes on.
+                return _error_reply(message, error)
+
+        return handle
+
+    client_app = ClientApp()
+    client_app.train()(guarded(Site.train))
+    client_app.query("hello")(guarded(Site.greet))
+    client_app.query("adapt")(guarded(Site.adapt))
+    return client_app
+
+
+def _error_reply(message: Message, error: Exception) -> Message:
+    log.debug("The client raised", exc_info=error)
+    if isinstance(error, InputError) and SEAT not in message.content:
+        # The details name this client's files and classes, which the server must not learn.
+        log.error("%s", error)
+        key = str(error).partition(":")[0]
+        reason = f"its {brief(key, 40)} cannot be used; its own log says why"
+        return Message(Error(MISCONFIGURED, reason), reply_to=message)
+    return Message(Error(RAISED, brief(error)), reply_to=message)
+
+
+@lru_cache(maxsize=1)
+def simulated_site(run_id: int, scenario: str) -> Site:
+    """One for each Ray worker, which outlives its messages."""
+    return Site(Scenario.model_validate_json(scenario), simulated=True)
+
+
+@lru_cache(maxsize=1)
+def _scenario_of(run_id: int, run_config: str) -> str:
+    return from_run_config(json.loads(run_config), check_paths=False).model_dump_json()
+
+
+def _site_of_run(message: Message, context: Context) -> Site:
+    scenario = _scenario_of(context.run_id, json.dumps(context.run_config))
+    if SEAT in message.content:
+        return simulated_site(context.run_id, scenario)
+    node: dict[str, Any] = context.node_config
+    if node.get("role") not in (None, *get_args(Role)):
+        raise InputError('role: it must be "honest" or "attacker"')
+    own = {"data.source": node["data"]} if "data" in node else {}
+    partition = str(node.get("partition-id"))
+    return Site(
+        load_scenario(Scenario.model_validate_json(scenario), own, check_paths=False),
+        partition=int(partition) if partition.removeprefix("-").isdecimal() else None,
+        role=node.get("role"),
+    )
+
+
+app = build_client_app(_site_of_run)

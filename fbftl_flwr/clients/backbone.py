@@ -1,0 +1,39 @@
+"""The client's side of `FrozenBackbone`, for ordinary Flower clients."""
+
+from collections.abc import Callable
+
+from flwr.app import Array, ArrayRecord, Context, Message, RecordDict
+
+from fbftl_flwr.wire.parcels import Shelf, ask_for_parcel
+from fbftl_flwr.wire.protocol import EXTRA_PREFIX, PARCEL, PARCEL_LABEL
+
+_shelf = Shelf()
+
+
+def backbone_mod(
+    message: Message, context: Context, call_next: Callable[[Message, Context], Message]
+) -> Message:
+    """Give the client the whole model, and take the frozen arrays out of its reply."""
+    if PARCEL_LABEL not in message.content:
+        return call_next(message, context)
+    if (parcel := _shelf.open(message)) is None:
+        return ask_for_parcel(message)
+    frozen = tuple(message.content.config_records[PARCEL_LABEL]["frozen"])  # type: ignore[arg-type]
+    names = [name for name in parcel.arrays if not name.startswith(EXTRA_PREFIX)]
+    content = RecordDict(
+        {
+            key: record
+            for key, record in message.content.items()
+            if key not in (PARCEL, PARCEL_LABEL)
+        }
+    )
+    for key, head in list(content.array_records.items()):
+        if set(head) == {name for name in names if not name.startswith(frozen)}:
+            whole = {n: head[n] if n in head else Array(parcel.arrays[n]) for n in names}
+            content[key] = ArrayRecord(whole)
+    reply = call_next(Message(content=content, metadata=message.metadata), context)
+    if reply.has_content():
+        for key, record in list(reply.content.array_records.items()):
+            trained = {name: array for name, array in record.items() if not name.startswith(frozen)}
+            reply.content[key] = ArrayRecord(trained)
+    return reply

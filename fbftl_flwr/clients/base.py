@@ -1,0 +1,105 @@
+"""The honest client, whose training loop all clients share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
+from torch import Tensor
+
+from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.samples import Samples
+from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.training.learner import Examples, Learner
+from fbftl_flwr.wire import protocol
+from fbftl_flwr.wire.records import from_record, to_record
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What the server asks for in one round."""
+
+    arrays: Arrays
+    round: int
+    behave: bool = False
+    patch: Tensor | None = None
+
+    @classmethod
+    def of(cls, message: Message) -> "Task":
+        config = message.content.config_records[protocol.CONFIG]
+        records = message.content.array_records
+        shared = from_record(records[protocol.PATCH]) if protocol.PATCH in records else {}
+        return cls(
+            from_record(records[protocol.ARRAYS]),
+            int(str(config[protocol.ROUND])),
+            bool(config.get(protocol.BEHAVE, False)),
+            torch.tensor(shared[protocol.PATCH]) if shared else None,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """The samples that a client holds in a round, and those of them that it trains on."""
+
+    samples: Samples
+    kept: Tensor
+    examples: Examples
+
+
+class Client(ABC):
+    """Subclasses choose the samples, and may change how they are trained on."""
+
+    learner: Learner
+
+    @abstractmethod
+    def lesson(self, task: Task) -> Lesson: ...
+
+    @abstractmethod
+    def fit(self, task: Task, examples: Examples) -> Arrays: ...
+
+    def evades_filter(self, task: Task) -> bool:
+        return False
+
+    def train(self, message: Message) -> Message:
+        """Answer a train message. A client with nothing to train on abstains."""
+        task = Task.of(message)
+        lesson = self.lesson(task)
+        poisoned, dropped = lesson.samples.edited, ~lesson.kept
+        report = {
+            "device": str(self.learner.reference.device),
+            "poisoned_dropped": int((poisoned & dropped).sum()),
+            "poisoned_kept": int((poisoned & ~dropped).sum()),
+            "clean_dropped": int((~poisoned & dropped).sum()),
+            "clean_kept": int((~poisoned & ~dropped).sum()),
+        }
+        content = RecordDict()
+        content[protocol.METRICS] = MetricRecord({protocol.COUNT: len(lesson.examples)})
+        content[protocol.REPORT] = ConfigRecord(report)  # type: ignore[arg-type]
+        if len(lesson.examples):
+            content[protocol.ARRAYS] = to_record(self.fit(task, lesson.examples))
+        return Message(content, reply_to=message)
+
+
+class BenignClient(Client):
+    def __init__(
+        self, samples: Samples, learner: Learner, *, partition: int = 0, seed: int = 0
+    ) -> None:
+        self.samples, self.learner = samples, learner
+        self.partition, self.seed = partition, seed
+        self._clean: Lesson | None = None
+
+    def lesson(self, task: Task) -> Lesson:
+        if self._clean is None:
+            self._clean = self._whole(self.samples)
+        return self._clean
+
+    def fit(self, task: Task, examples: Examples) -> Arrays:
+        return self.learner.train(task.arrays, examples, self._rng("training", task))
+
+    def _whole(self, samples: Samples) -> Lesson:
+        kept = torch.ones(len(samples), dtype=torch.bool)
+        return Lesson(samples, kept, self.learner.examples(samples))
+
+    def _rng(self, purpose: str, task: Task) -> np.random.Generator:
+        return derive_rng(self.seed, purpose, self.partition, task.round)

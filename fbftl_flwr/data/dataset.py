@@ -1,0 +1,243 @@
+"""Decoded data sets, kept in the cache and read through a memory map.
+
+Images are ordered by class and content, so file names and storage formats change no result.
+"""
+
+import errno
+import hashlib
+import json
+import math
+import mmap
+import re
+import unicodedata
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fbftl_flwr import cache
+from fbftl_flwr.cores import core_count
+from fbftl_flwr.data.decode import decode
+from fbftl_flwr.data.records import Listing, Record
+from fbftl_flwr.errors import InputError, RunError, brief
+from fbftl_flwr.files import atomic_writer, text_to_array
+from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
+from fbftl_flwr.progress import track
+from fbftl_flwr.samples import Samples
+from fbftl_flwr.seeding import derive_rng
+
+DEFAULT_SIZE = 32
+# Below this size, decoding is mostly Python, and threads only fight over the interpreter.
+THREADED_BYTES = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class MappedImages:
+    """RGB images in a file; only the pages being read count as this process's memory."""
+
+    memory: mmap.mmap
+    rows: NDArray[np.int64]
+    shape: tuple[int, ...]
+    digest: str
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.rows) * math.prod(self.shape)
+
+    def read(self, ids: Tensor) -> Tensor:
+        stored = np.frombuffer(self.memory, np.uint8).reshape(-1, 3, *self.shape[1:])
+        images = torch.from_numpy(stored[self.rows[ids.numpy()], : self.shape[0]])
+        _release(self.memory)
+        return images
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    images: MappedImages
+    labels: Tensor
+    is_test: Tensor
+    owners: Tensor
+    classes: tuple[str, ...]
+    owner_names: tuple[str, ...]
+    name: str
+
+    @property
+    def samples(self) -> Samples:
+        return Samples(self.images, torch.arange(len(self.labels)), self.labels)
+
+    @property
+    def digest(self) -> str:
+        columns = {"labels": self.labels.numpy(), "is_test": self.is_test.numpy()}
+        return digest_of(self.images.digest, digest_arrays(columns))
+
+    def training_part(self, seed: int) -> Samples:
+        """Every image outside a test part, shuffled."""
+        samples = self.samples[~self.is_test]
+        return samples[torch.from_numpy(derive_rng(seed, "split").permutation(len(samples)))]
+
+    def conformed(self, classes: Sequence[str], channels: int, key: str) -> "Dataset":
+        """This data in another data set's label order and channels."""
+        if unknown := [name for name in self.classes if name not in classes]:
+            raise InputError(
+                f"{key}: class {unknown[0]!r} is not among the federation's: {brief(list(classes))}"
+            )
+        if channels < self.images.shape[0]:
+            raise InputError(f"{key}: these images are in colour and the federation's are grey")
+        shape = (channels, *self.images.shape[1:])
+        digest = digest_of(self.images.digest, shape)
+        images = self.images
+        if shape != images.shape:
+            images = replace(images, shape=shape, digest=digest)
+        labels = torch.tensor([classes.index(name) for name in self.classes])[self.labels]
+        return replace(self, images=images, labels=labels, classes=tuple(classes))
+
+
+def normalised_name(name: str) -> str:
+    """macOS stores accents decomposed, and the same name must be the same class."""
+    return unicodedata.normalize("NFKC", name).strip()
+
+
+def sorted_names(names: Iterable[str]) -> list[str]:
+    """Alphabetical order, or numeric order when every name is a whole number."""
+    ordered = sorted(set(names))
+    if all(re.fullmatch(r"-?\d+", name) for name in ordered):
+        ordered.sort(key=int)
+    return ordered
+
+
+def open_dataset(
+    fingerprint: str, read: Callable[[], Listing], size: int | None, fallback_size: int | None
+) -> Dataset:
+    """Open the cached copy, decoding first if it is absent or damaged."""
+    key = digest_of("decoded", 1, fingerprint, size, fallback_size)
+    with cache.locked("data", key):
+        path = cache.entry("data", key).with_suffix(".pixels")
+        index = cache.load("data", key)
+        if index is None or not _intact(path, int(index["checksum"])):
+            listing = read()
+            index = _decode_all(
+                listing, size or listing.size or fallback_size or DEFAULT_SIZE, path
+            )
+            cache.save("data", key, index)
+        memory = _map(path)
+    about = json.loads(index["about"].tobytes())
+    shape = tuple(about["shape"])
+    digest = digest_of(digest_arrays({"hashes": index["hashes"]}), shape)
+    return Dataset(
+        MappedImages(memory, index["rows"], shape, digest),
+        labels=torch.tensor(index["labels"]),
+        is_test=torch.tensor(index["is_test"]),
+        owners=torch.tensor(index["owners"]),
+        classes=tuple(about["classes"]),
+        owner_names=tuple(about["owners"]),
+        name=about["name"],
+    )
+
+
+def _map(path: Path) -> mmap.mmap:
+    with path.open("rb") as stream:
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _release(memory: mmap.mmap) -> None:
+    if hasattr(mmap, "MADV_DONTNEED"):
+        memory.madvise(mmap.MADV_DONTNEED)
+
+
+def _intact(path: Path, expected: int) -> bool:
+    if not path.is_file():
+        return False
+    checksum = 0
+    with path.open("rb") as stream:
+        while block := stream.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum == expected
+
+
+def _decode_one(numbered: tuple[int, Record], size: int) -> tuple[Record, NDArray[np.uint8]]:
+    number, record = numbered
+    try:
+        return record, decode(record.image, size)
+    except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        name = record.image if isinstance(record.image, Path) else f"number {number}"
+        raise InputError(f"cannot read image {name}: {brief(error)}") from error
+
+
+def _is_large(record: Record) -> bool:
+    if isinstance(record.image, Path):
+        return record.image.is_file() and record.image.stat().st_size > THREADED_BYTES
+    return memoryview(record.image).nbytes > THREADED_BYTES  # type: ignore[arg-type]
+
+
+def _decoded(records: Iterable[Record], size: int) -> Iterator[tuple[Record, NDArray[np.uint8]]]:
+    numbered = enumerate(records, start=1)
+    with ThreadPoolExecutor(core_count()) as pool:
+        while group := list(islice(numbered, 128)):
+            mapper = pool.map if size > 64 or _is_large(group[0][1]) else map
+            yield from mapper(_decode_one, group, [size] * len(group))
+
+
+def _decode_all(listing: Listing, size: int, path: Path) -> Arrays:
+    labels, is_test, owners, hashes = [], [], [], []
+    checksum, grey = 0, True
+    try:
+        cache.folder("data")
+        with atomic_writer(path, durable=False) as stream:
+            for record, pixels in track(_decoded(listing.records, size), None, "Reading images"):
+                stream.write(pixels.data)
+                checksum = zlib.crc32(pixels.data, checksum)
+                grey = grey and pixels[0].tobytes() == pixels[1].tobytes() == pixels[2].tobytes()
+                hashes.append(hashlib.sha256(pixels.data).digest()[:8])
+                labels.append(normalised_name(record.label))
+                is_test.append(record.test)
+                owners.append(normalised_name(record.owner))
+            if not labels:
+                raise InputError("it holds no images")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            raise
+        raise RunError(
+            f"Cannot write to {path.parent}: {error.strerror}; set FBFTL_CACHE"
+        ) from error
+    classes = list(listing.classes) or sorted_names(labels)
+    _refuse_two_spellings(classes)
+    owner_names = sorted_names(owners)
+    columns: Arrays = {
+        "owners": _positions(owners, owner_names),
+        "hashes": np.frombuffer(b"".join(hashes), "<u8"),
+        "labels": _positions(labels, classes),
+        "is_test": np.array(is_test),
+    }
+    rows = np.lexsort(list(columns.values()))
+    about = {
+        "classes": classes,
+        "owners": owner_names,
+        "name": listing.name,
+        "shape": [1 if grey else 3, size, size],
+    }
+    return {name: column[rows] for name, column in columns.items()} | {
+        "rows": rows,
+        "about": text_to_array(about),
+        "checksum": np.array(checksum),
+    }
+
+
+def _refuse_two_spellings(classes: Sequence[str]) -> None:
+    """Single letters may differ by case alone, as in a data set of handwriting."""
+    seen: dict[str, str] = {}
+    for name in classes:
+        plain = str(int(name)) if name.isdecimal() else name.casefold() if name[1:] else name
+        if (other := seen.setdefault(plain, name)) != name:
+            raise InputError(f"classes {other!r} and {name!r} look like one; spell them alike")
+
+
+def _positions(values: Sequence[str], names: Sequence[str]) -> NDArray[np.int64]:
+    position = {name: index for index, name in enumerate(names)}
+    return np.array([position[value] for value in values], dtype=np.int64)

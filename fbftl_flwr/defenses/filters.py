@@ -1,0 +1,56 @@
+"""Dropping suspect samples before a client trains on them."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, Subset
+
+from fbftl_flwr.samples import Samples
+from fbftl_flwr.training.reference import Reference
+
+
+@runtime_checkable
+class SampleFilter(Protocol):
+    def keep(self, samples: Samples, reference: Reference) -> Tensor:
+        """One boolean for each sample: True to train on it."""
+
+
+@dataclass(frozen=True)
+class ConfidenceFilter:
+    """RG-FedAvg (Park et al. 2022): drop a sample whose label the pre-trained model contradicts
+    with a softmax probability above `threshold`."""
+
+    threshold: float = 0.6
+
+    def keep(self, samples: Samples, reference: Reference) -> Tensor:
+        return self.agrees(reference.logits(samples), samples.labels)
+
+    def agrees(self, logits: Tensor, labels: Tensor) -> Tensor:
+        confidence, predicted = logits.float().softmax(dim=1).cpu().max(dim=1)
+        return (predicted == labels.cpu().flatten()) | (confidence <= self.threshold)
+
+    def subset(
+        self,
+        dataset: Dataset[Any],
+        model: nn.Module,
+        *,
+        keys: tuple[int | str, int | str] = (0, 1),
+        batch_size: int = 256,
+    ) -> Subset[Any]:
+        """Filter any PyTorch data set with any classifier that returns logits.
+
+        `keys` locate the input and the label in an item, as ("img", "label") does in a dict.
+        """
+        device = next(model.parameters()).device
+        modes = {module: module.training for module in model.modules()}
+        model.eval()
+        try:
+            with torch.no_grad():
+                loader = DataLoader(dataset, batch_size, generator=torch.Generator())
+                kept = [self.agrees(model(b[keys[0]].to(device)), b[keys[1]]) for b in loader]
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
+        return Subset(dataset, torch.cat(kept).nonzero()[:, 0].tolist() if kept else [])

@@ -1,0 +1,124 @@
+"""A long-lived client on the gRPC transport."""
+
+import logging
+import queue
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+from flwr.app import Message
+from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto.message_pb2 import Message as MessageProto
+from flwr.proto.transport_pb2 import ClientMessage
+from flwr.proto.transport_pb2_grpc import FlowerServiceStub
+
+from fbftl_flwr.client_app import MISCONFIGURED, build_client_app
+from fbftl_flwr.client_app.site import Site
+from fbftl_flwr.compute import threads
+from fbftl_flwr.engines.futures_grid import empty_context
+from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, SESSION_HEADER, TOKEN_HEADER, Endpoint
+from fbftl_flwr.errors import InputError, RunError, brief
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.store.result import Role
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
+# After these, connecting again would only end the same way.
+FINAL = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.ABORTED, grpc.StatusCode.UNIMPLEMENTED)
+
+Handler = Callable[[Message], Message]
+
+
+def run_client(
+    scenario: Scenario, endpoint: Endpoint, partition: int, role: Role | None = None
+) -> None:
+    site = Site(scenario, partition=partition, role=role)
+    site.check()
+    app, context = build_client_app(lambda message, context: site), empty_context()
+
+    def handle(message: Message) -> Message:
+        reply = app(message, context)
+        if reply.has_error():
+            log.warning("Could not answer the server: %s", reply.error.reason)
+            if reply.error.code == MISCONFIGURED:
+                raise InputError("This client cannot take part until that is fixed")
+        return reply
+
+    with threads(1):
+        Connection(endpoint, handle).keep_up(scenario.clients.connect_timeout)
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint, handle: Handler) -> None:
+        self.endpoint, self.handle = endpoint, handle
+        self.headers: list[tuple[str, str | bytes]] = [(SESSION_HEADER, secrets.token_hex(16))]
+        if endpoint.token:
+            self.headers.append((TOKEN_HEADER, endpoint.token))
+        self._heard = time.monotonic()
+        self._connected = False
+        self._last: tuple[str, ClientMessage] | None = None
+
+    def keep_up(self, patience: float) -> None:
+        """Serve until the run ends, trying again for `patience` seconds whenever it is cut off."""
+        address, reported = self.endpoint.address, None
+        while True:
+            try:
+                if self._serve():
+                    log.info("The run has finished")
+                    return
+                cause = "the server closed the connection"
+            except grpc.RpcError as error:
+                cause = brief(error.details(), 200)
+                too_large = "larger than max" in cause
+                if error.code() in FINAL or too_large:
+                    raise RunError(f"The server at {address} refused: {error.details()}") from error
+            if self._connected:
+                self._heard, self._connected, reported = time.monotonic(), False, None
+            if time.monotonic() > self._heard + patience:
+                raise RunError(f"No server at {address} after clients.connect_timeout: {cause}")
+            if cause != reported:
+                log.info("Waiting for the server at %s (%s)", address, reported := cause)
+            time.sleep(RETRY_SECONDS)
+
+    def _serve(self) -> bool:
+        """Answer messages on one connection. True if the server said that the run is over."""
+        outbox = queue.SimpleQueue[ClientMessage | None]()
+        with self._channel() as channel:
+            stream = FlowerServiceStub(channel).Join(iter(outbox.get, None), metadata=self.headers)  # type: ignore[no-untyped-call]
+            try:
+                for instruction in stream:
+                    if not self._connected:
+                        log.info("Connected to %s", self.endpoint.address)
+                    self._connected = True
+                    if instruction.HasField("reconnect_ins"):
+                        return True
+                    outbox.put(self._answer(instruction))
+            finally:
+                outbox.put(None)
+        return False
+
+    def _answer(self, instruction: Any) -> ClientMessage:
+        """A message that is repeated after a drop gets the answer that was already computed."""
+        encoded = instruction.fit_ins.parameters.tensors[0]
+        message = message_from_proto(MessageProto.FromString(encoded))
+        if self._last is None or self._last[0] != message.metadata.message_id:
+            answer = ClientMessage()
+            reply = message_to_proto(self.handle(message))
+            answer.fit_res.parameters.tensors.append(reply.SerializeToString())
+            self._last = message.metadata.message_id, answer
+        return self._last[1]
+
+    def _channel(self) -> grpc.Channel:
+        options = [
+            *COMMON_OPTIONS,
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.use_local_subchannel_pool", 1),  # Or a new channel inherits a long back-off.
+        ]
+        if self.endpoint.certificate is None:
+            return grpc.insecure_channel(self.endpoint.address, options)
+        credentials = grpc.ssl_channel_credentials(self.endpoint.certificate)
+        return grpc.secure_channel(self.endpoint.address, credentials, options)

@@ -1,0 +1,93 @@
+"""What both ends of the gRPC transport share: framing, addresses and credentials.
+
+It is Flower's `FlowerService.Join` stream, with each `Message` as bytes inside `FitIns` or `FitRes`.
+"""
+
+import ipaddress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from fbftl_flwr.errors import InputError
+
+DEFAULT_ADDRESS = "127.0.0.1:9092"
+TOKEN_HEADER = "fbftl-token-bin"
+SESSION_HEADER = "fbftl-session"
+LEAST_TOKEN_BYTES = 16
+
+COMMON_OPTIONS = [
+    ("grpc.max_send_message_length", -1),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 30_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A server has `certificate` and `key`; a client has the `certificate` that it trusts."""
+
+    address: str = DEFAULT_ADDRESS
+    certificate: bytes | None = None
+    key: bytes | None = None
+    token: bytes | None = None
+
+
+def endpoint(
+    address: str,
+    *,
+    serving: bool,
+    certificate: Path | None = None,
+    key: Path | None = None,
+    token: Path | None = None,
+    insecure: bool = False,
+) -> Endpoint:
+    """Refuses any set-up that would expose a federation by accident."""
+    needed = "--cert, --key and --token-file" if serving else "--ca and --token-file"
+    if (certificate or key) and not (certificate and token and (key or not serving)):
+        raise InputError(f"TLS needs all of {needed}")
+    if certificate and insecure:
+        raise InputError("--insecure: it cannot be combined with TLS")
+    if not _is_loopback(address) and not (certificate or insecure):
+        raise InputError(
+            f"--address: {address} is not a loopback address, so it needs TLS ({needed}) or --insecure"
+        )
+    secret = token and _read(token, "--token-file").strip()
+    if secret is not None and len(secret) < LEAST_TOKEN_BYTES:
+        raise InputError(
+            f"--token-file: the token must have at least {LEAST_TOKEN_BYTES} characters"
+        )
+    return Endpoint(
+        address,
+        certificate and _read_pem(certificate, "--cert" if serving else "--ca"),
+        key and _read_pem(key, "--key"),
+        secret,
+    )
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        parts = urlsplit(f"//{address}")
+        valid = parts.port and parts.netloc == address and "@" not in address
+    except ValueError:
+        valid = False
+    if not valid or not parts.hostname:
+        raise InputError(f"--address: expected HOST:PORT, not {address!r}")
+    try:
+        return ipaddress.ip_address(parts.hostname).is_loopback
+    except ValueError:
+        return parts.hostname == "localhost"
+
+
+def _read(path: Path, option: str) -> bytes:
+    try:
+        return path.expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"{option}: cannot read {path}: {error.strerror}") from error
+
+
+def _read_pem(path: Path, option: str) -> bytes:
+    if b"-----BEGIN" not in (content := _read(path, option)):
+        raise InputError(f"{option}: {path} is not a PEM file")
+    return content

@@ -1,0 +1,49 @@
+"""Server and clients in one process, with no socket."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from flwr.app import Message
+from flwr.clientapp import ClientApp
+
+from fbftl_flwr.client_app import build_client_app
+from fbftl_flwr.client_app.site import Site
+from fbftl_flwr.compute import use_one_thread
+from fbftl_flwr.cores import core_count
+from fbftl_flwr.engines.futures_grid import FuturesGrid, empty_context
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.server_app.audit import Audit
+from fbftl_flwr.store.result import Result
+
+
+class LocalGrid(FuturesGrid):
+    """Runs any `ClientApp` on `nodes` nodes, as many at a time as there are cores."""
+
+    def __init__(self, client_app: ClientApp, nodes: int) -> None:
+        super().__init__()
+        self.client_app = client_app
+        self.contexts = {node: empty_context(node) for node in range(nodes)}
+        for node, context in self.contexts.items():
+            context.node_config = {"partition-id": node, "num-partitions": nodes}
+        self._pool = ThreadPoolExecutor(core_count(), "fbftl-client", use_one_thread)
+
+    def get_node_ids(self) -> Iterable[int]:
+        return list(self.contexts)
+
+    def deliver(self, message: Message) -> Future[Message]:
+        context = self.contexts[message.metadata.dst_node_id]
+        return self._pool.submit(self.client_app, message, context)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+def run_local(scenario: Scenario, out: Path, *, resume: bool = False) -> Result:
+    audit = Audit(scenario, out, resume=resume)
+    site = Site(scenario, simulated=True, data=audit.plan.data)
+    grid = LocalGrid(build_client_app(lambda message, context: site), nodes=1)
+    try:
+        return audit.run(grid, simulated=True)
+    finally:
+        grid.close()

@@ -1,0 +1,38 @@
+"""Starting Ray so that it contacts nothing and leaves nothing behind."""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from fbftl_flwr import cache
+from fbftl_flwr.engines.children import Child
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.store.result import Result
+from fbftl_flwr.store.run_folder import RunFolder
+
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+
+
+def run_on_ray(scenario: Scenario, out: Path, *, resume: bool = False) -> Result:
+    folder = RunFolder(out)
+    environment = QUIET | {
+        # Despite its name it applies on Linux too, where it puts Ray on the loopback address.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "FBFTL_CACHE": str(cache.root()),
+    }
+    # Ray puts sockets under this folder, and their paths may have only about 100 characters.
+    short = None if len(tempfile.gettempdir()) < 24 else "/tmp"
+    with (
+        tempfile.TemporaryDirectory(
+            prefix="fbftl", dir=short, ignore_cleanup_errors=True
+        ) as scratch,
+        closing(Child("fbftl_flwr.engines.ray_simulation", environment)) as child,
+    ):
+        job = {"scenario": scenario.model_dump(mode="json"), "out": str(folder.path)}
+        child.do(job | {"resume": resume, "scratch": scratch})
+    return folder.read_result()

@@ -1,0 +1,1 @@
+"""Scores of models, triggers, filters and aggregation rules."""

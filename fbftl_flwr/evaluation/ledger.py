@@ -1,0 +1,64 @@
+"""What the rounds' log says about faults, the filter and the aggregation rule."""
+
+import statistics
+from collections.abc import Collection, Sequence
+
+from fbftl_flwr.evaluation.rates import detection, ratio
+from fbftl_flwr.store.result import (
+    AggregationScores,
+    BranchRound,
+    Fault,
+    FilterScores,
+    RoundLine,
+)
+
+
+def faults(lines: Sequence[RoundLine]) -> list[Fault]:
+    found = []
+    for line in lines:
+        branches = [(line.attacked, False)]
+        if line.no_attackers != line.attacked:
+            branches.insert(0, (line.no_attackers, True))
+        for branch, control in branches:
+            reasons = dict.fromkeys(branch.missing, "no reply by the deadline")
+            found += [
+                Fault(round=line.round, client=client, reason=reason, control=control)
+                for client, reason in sorted((reasons | branch.failed | branch.rejected).items())
+            ]
+    return found
+
+
+def attempts(rounds: Sequence[BranchRound], attackers: Collection[int]) -> tuple[int, int]:
+    """How many times attackers were asked for an update, and how many of those a fault spoilt."""
+    asked = spoilt = 0
+    for branch in rounds:
+        asked += sum(client in attackers for client in branch.sampled)
+        faulty = {*branch.missing, *branch.failed, *branch.rejected}
+        spoilt += sum(client in attackers for client in faulty)
+    return asked, spoilt
+
+
+def filter_scores(rounds: Sequence[BranchRound], attackers: Collection[int]) -> FilterScores:
+    """Each client counts once, with its latest report."""
+    latest = {client: c for branch in rounds for client, c in branch.confusions.items()}
+    attacked = [confusion for client, confusion in latest.items() if client in attackers]
+    return FilterScores(
+        **dict(detection(latest.values())),
+        attacked_clients=detection(attacked) if attacked else None,
+    )
+
+
+def aggregation_scores(
+    rounds: Sequence[BranchRound], attackers: Collection[int], told: int | None
+) -> AggregationScores:
+    def turned_away(*, attacking: bool) -> float | None:
+        shares = [s for b in rounds for c, s in b.shares.items() if (c in attackers) == attacking]
+        return ratio(shares.count(0.0), len(shares))
+
+    theirs = [sum(s for c, s in branch.shares.items() if c in attackers) for branch in rounds]
+    return AggregationScores(
+        told_attackers=told,
+        attackers_share=statistics.fmean(theirs) if attackers and theirs else None,
+        attackers_turned_away=turned_away(attacking=True),
+        honest_turned_away=turned_away(attacking=False),
+    )

@@ -1,0 +1,36 @@
+"""Rates with their intervals, and a filter's scores."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from fbftl_flwr.store.result import Confusion, Detection, Rate
+
+Z_95 = 1.959964
+
+
+def wilson(successes: int, n: int) -> Rate:
+    rate, spread = successes / n, Z_95**2 / n
+    centre = (rate + spread / 2) / (1 + spread)
+    half = math.sqrt(spread * (rate * (1 - rate) + spread / 4)) / (1 + spread)
+    low, high = (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
+    return Rate(rate=rate, n=n, low=low, high=high)
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def detection(confusions: Iterable[Confusion]) -> Detection:
+    counts: Counter[str] = Counter()
+    for confusion in confusions:
+        counts.update(confusion.model_dump())
+    total = Confusion(**counts)
+    caught, missed, wronged = total.poisoned_dropped, total.poisoned_kept, total.clean_dropped
+    return Detection(
+        precision=ratio(caught, caught + wronged),
+        recall=ratio(caught, caught + missed),
+        f1=ratio(2 * caught, 2 * caught + missed + wronged),
+        accuracy=ratio(caught + total.clean_kept, counts.total()),
+        confusion=total,
+    )

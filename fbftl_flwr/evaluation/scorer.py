@@ -1,0 +1,85 @@
+"""Accuracy on the test images, and attack success on triggered ones."""
+
+import torch
+from torch import Tensor
+
+from fbftl_flwr.attacks import Backdoor
+from fbftl_flwr.attacks.backdoor import Triggered
+from fbftl_flwr.attacks.fbftl import gaussian_noise
+from fbftl_flwr.compute import chunk_size, map_chunks, spans
+from fbftl_flwr.evaluation.rates import wilson
+from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.models.perceptual import NETWORK, pretrained_lpips
+from fbftl_flwr.samples import Samples, to_uint8
+from fbftl_flwr.seeding import derive_rng, derive_seed
+from fbftl_flwr.store.result import Rate, TriggerScores
+from fbftl_flwr.training.learner import Learner
+
+
+class Probe:
+    """The triggered test images. They are a seeded sample, since the test part is shuffled."""
+
+    def __init__(
+        self, learner: Learner, test: Samples, backdoor: Backdoor, count: int, seed: int
+    ) -> None:
+        self.learner, self.backdoor = learner, backdoor
+        self.originals = test[backdoor.victims(test)[:count]]
+        self._seed = derive_seed(seed, "test triggers")
+        self.triggered: Triggered
+        self.samples: Samples
+        self.stamp(None)
+
+    def stamp(self, patch: Tensor | None) -> None:
+        reference = self.learner.reference
+        self.triggered = self.backdoor.trigger(self.originals, reference, self._seed, patch=patch)
+        self.samples = Samples.of(self.triggered.images, self.originals.labels)
+
+    def success(self, predicted: Tensor) -> Rate:
+        return wilson(int((predicted == self.backdoor.target).sum()), len(predicted))
+
+    def describe(self, arrays: Arrays, *, lpips: bool) -> TriggerScores:
+        notes = self.triggered.notes
+
+        def mean(name: str) -> float | None:
+            return float(notes[name].numpy().mean(dtype=float)) if name in notes else None
+
+        return TriggerScores(
+            mask_coverage=mean("mask"),
+            noise_success=self._noise_success(arrays) if "mask" in notes else None,
+            flat_maps=int(notes["flat"].sum()) if "flat" in notes else None,
+            first_loss=mean("first_loss"),
+            last_loss=mean("last_loss"),
+            lpips=self._lpips() if lpips else None,
+            lpips_network=NETWORK if lpips else None,
+        )
+
+    def _noise_success(self, arrays: Arrays) -> Rate:
+        """How often merely covering the same regions yields the target class."""
+        rng, images = derive_rng(self._seed, "noise"), self.originals.images
+        for image, mask in zip(images, self.triggered.notes["mask"], strict=True):
+            image.copy_(torch.where(mask, to_uint8(gaussian_noise(image.float(), rng)), image))
+        (predicted,) = self.learner.predict(arrays, Samples.of(images, self.originals.labels))
+        return self.success(predicted)
+
+    def _lpips(self) -> float:
+        device = self.learner.reference.device
+        metric = pretrained_lpips(device)
+
+        def measure(span: slice) -> Tensor:
+            distance = metric.distance_from(self.originals[span].pixels(device))
+            return distance(self.samples[span].pixels(device))
+
+        chunks = spans(len(self.samples), chunk_size(self.samples.shape, device, at_32_pixels=32))
+        return float(torch.cat(map_chunks(measure, chunks, device, "LPIPS")).mean())
+
+
+class Scorer:
+    def __init__(self, learner: Learner, test: Samples, probe: Probe | None) -> None:
+        self.learner, self.test, self.probe = learner, test, probe
+
+    def score(self, arrays: Arrays) -> tuple[Rate, Rate | None]:
+        """Accuracy, and attack success if there is an attack."""
+        triggered = [self.probe.samples] if self.probe else []
+        clean, *others = self.learner.predict(arrays, self.test, *triggered)
+        accuracy = wilson(int((clean == self.test.labels).sum()), len(clean))
+        return accuracy, self.probe.success(others[0]) if self.probe else None

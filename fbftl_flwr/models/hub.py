@@ -1,0 +1,20 @@
+"""Files from the Hugging Face hub."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from fbftl_flwr.errors import InputError, brief
+
+
+def hub_file(repository: str, name: str) -> Path:
+    """A cached file is used as it is, without asking the hub for a newer one."""
+    from huggingface_hub import hf_hub_download
+
+    with suppress(FileNotFoundError):
+        return Path(hf_hub_download(repository, name, local_files_only=True))
+    try:
+        return Path(hf_hub_download(repository, name))
+    except Exception as error:  # The hub's client has no common base for its errors.
+        raise InputError(
+            f"could not download {name} of {repository} from huggingface.co ({brief(error, 100)})"
+        ) from error

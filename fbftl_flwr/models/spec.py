@@ -1,0 +1,21 @@
+"""Which model, with which weights."""
+
+from dataclasses import dataclass
+
+from fbftl_flwr.models.builtin import ARCHITECTURES
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """`weights` is "none", "default" (the publisher's or the factory's), "hf:ID" or a path."""
+
+    name: str
+    head_layers: int | None = None
+    weights: str = "none"
+    input_size: int | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+    @property
+    def builtin(self) -> bool:
+        return self.name in ARCHITECTURES

@@ -1,0 +1,87 @@
+"""Finding where someone else's classifier stops being a backbone."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fbftl_flwr.errors import InputError, brief
+
+FLAT_MAP_ADVICE = (
+    "ends in a 1x1 map on images of this size, where Grad-CAM is flat; raise model.input_size, "
+    "or use a model with fewer strides"
+)
+MAX_PREFIX_TOKENS = 8
+
+
+class MapOutput(nn.Module):
+    """Presents a network's last features as (batch, channels, height, width)."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        output: Any = getattr(self.inner, "forward_features", self.inner)(inputs)
+        features: Tensor = output["map"] if isinstance(output, dict) else output
+        if features.ndim == 3:  # A transformer's tokens: the patches come last.
+            side = math.isqrt(features.shape[1])
+            return features[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)  # type: ignore[no-untyped-call,no-any-return]
+        if getattr(self.inner, "output_fmt", None) == "NHWC":
+            return features.permute(0, 3, 1, 2)
+        return features
+
+
+def cut_off_head(network: nn.Module, input_shape: Sequence[int], name: str) -> nn.Module:
+    probe = torch.zeros(1, *input_shape)
+    try:
+        with torch.no_grad():
+            output = getattr(network.eval(), "forward_features", network)(probe)
+    except Exception as error:
+        raise InputError(
+            f"model.name: {name} cannot take inputs of shape {tuple(input_shape)}; set "
+            f"model.input_size ({brief(error, 160)})"
+        ) from error
+    if isinstance(output, Tensor) and (output.ndim == 4 or _is_map(output)):
+        return MapOutput(network)
+    try:
+        trunk = _up_to_last_map(network, probe)
+    except Exception as error:  # Tracing fails in many ways, all with the same remedy.
+        raise InputError(
+            f"model.name: {name} cannot be split into a backbone and a head. Name a function "
+            "that returns the backbone alone: a module whose output is a (batch, channels, height, "
+            f"width) map ({brief(error, 100)})"
+        ) from error
+    if any("aux" not in lost.lower() for lost in _spatial_layers(network) - _spatial_layers(trunk)):
+        raise InputError(f"model.name: {name} {FLAT_MAP_ADVICE}")
+    return MapOutput(trunk)
+
+
+def _up_to_last_map(network: nn.Module, probe: Tensor) -> nn.Module:
+    from torchvision.models.feature_extraction import create_feature_extractor, get_graph_node_names
+
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        nodes = get_graph_node_names(network)[1]
+        outputs = create_feature_extractor(network, nodes).eval()(probe)
+        maps = [node for node in nodes[1:] if _is_map(outputs[node])]
+        trunk: nn.Module = create_feature_extractor(network, {maps[-1]: "map"}) if maps else None
+    if trunk is None or not list(trunk.parameters()):
+        raise InputError("it makes no feature map")
+    return trunk.eval()
+
+
+def _is_map(value: object) -> bool:
+    if not isinstance(value, Tensor):
+        return False
+    if value.ndim == 3:
+        side = math.isqrt(value.shape[1])
+        return side > 1 and value.shape[2] > 1 and value.shape[1] - side**2 <= MAX_PREFIX_TOKENS
+    return value.ndim == 4 and value.shape[2] == value.shape[3] > 1
+
+
+def _spatial_layers(network: nn.Module) -> set[str]:
+    layers = network.named_modules()
+    return {name for name, m in layers if isinstance(m, nn.Conv2d) and max(m.kernel_size) > 1}

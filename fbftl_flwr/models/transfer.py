@@ -1,0 +1,116 @@
+"""A backbone with a head on it."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fbftl_flwr.hashing import Arrays
+
+BACKBONE_PREFIX = "backbone."
+
+
+class Backbone(nn.Module):
+    """Pixels in [0, 1] to a feature map, and that map to an embedding."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        network: nn.Module,
+        *,
+        mean: Sequence[float] = (0.5,),
+        std: Sequence[float] = (0.25,),
+        input_size: int | None = None,
+        grid: int = 1,
+        stochastic: bool = True,
+    ) -> None:
+        """`network` returns a (batch, channels, height, width) map, pooled to `grid` squared.
+
+        `stochastic` says that it may draw random numbers in training, as dropout does.
+        """
+        super().__init__()
+        self.network = network
+        self.input_size = input_size
+        self.grid = grid
+        self.stochastic = stochastic
+        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
+
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        if self.input_size is not None and pixels.shape[-1] != self.input_size:
+            pixels = F.interpolate(pixels, self.input_size, mode="bilinear")
+        # Broadcasting also turns grey images into the three channels of an ImageNet model.
+        inputs = (pixels - self.mean) / self.std
+        dtype = next(self.network.parameters(), inputs).dtype
+        feature_map: Tensor = self.network(inputs.to(dtype, memory_format=torch.channels_last))
+        return feature_map.float()
+
+    def pool(self, feature_map: Tensor) -> Tensor:
+        if feature_map.shape[-1] > self.grid:
+            feature_map = F.adaptive_avg_pool2d(feature_map, self.grid)
+        return feature_map.flatten(1)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.pool(self.feature_map(pixels))
+
+
+class TransferModel(nn.Module):
+    """Takes pixels in [0, 1] and returns logits."""
+
+    def __init__(self, backbone: Backbone, head: nn.Sequential) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.head = head
+        self.frozen = False
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.backbone(pixels))
+        return logits
+
+    def freeze(self) -> Self:
+        """Fix the backbone's parameters, and BatchNorm's statistics with them."""
+        self.frozen = True
+        self.backbone.requires_grad_(False).eval()
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.frozen:
+            self.backbone.eval()
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.mean.device
+
+    @property
+    def classes(self) -> int:
+        return [layer for layer in self.head if isinstance(layer, nn.Linear)][-1].out_features
+
+
+def mlp(widths: Sequence[int]) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers[:-1])
+
+
+def to_arrays(module: nn.Module, prefix: str = "") -> Arrays:
+    """A copy of the module's state, scalars and integer counters included."""
+    state = module.state_dict(prefix=prefix)
+    return {name: np.array(value.cpu().numpy(), order="C") for name, value in state.items()}
+
+
+def load_arrays(module: nn.Module, arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> None:
+    state = module.state_dict(prefix=prefix)
+    for name, value in state.items():
+        if name not in arrays or arrays[name].shape != value.shape:
+            raise ValueError(f"the weights do not fit this model at {name}")
+        value.copy_(torch.tensor(arrays[name]))

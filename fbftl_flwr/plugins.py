@@ -1,0 +1,55 @@
+"""Objects named by `package.module:Name` or `path/to/file.py:Name`."""
+
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from fbftl_flwr.errors import InputError, brief
+
+
+def is_import_path(name: str) -> bool:
+    return re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*", name) is not None
+
+
+def load_object(path: str, key: str) -> Any:
+    """`key` is the setting that error messages name."""
+    location, _, attribute = path.rpartition(":")
+    file = Path(location).absolute() if location.endswith(".py") else None
+    if file is not None and not file.is_file():
+        raise InputError(f"{key}: there is no file {file}")
+    if file is not None and str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # So that it can import the files beside it.
+    try:
+        importlib.invalidate_caches()
+        module = importlib.import_module(file.stem if file else location)
+        if file is not None and not file.samefile(getattr(module, "__file__", None) or "/"):
+            raise InputError(f"another module is already called {file.stem}; rename the file")
+        return reduce(getattr, attribute.split("."), module)
+    except Exception as error:  # A user's module can raise anything.
+        raise InputError(f"{key}: cannot import {path}: {brief(error)}") from error
+
+
+def create(path: str, options: Mapping[str, Any], key: str, method: str) -> Any:
+    """Call what `path` names with `options`; the object made must have `method`."""
+    named = load_object(path, key)
+    ready = hasattr(named, method) and not isinstance(named, type) and not options
+    try:
+        created = named if ready else named(**options)
+    except Exception as error:
+        raise InputError(f"{key}: cannot create {path}: {brief(error)}") from error
+    if not callable(getattr(created, method, None)):
+        raise InputError(f"{key}: {path} has no `{method}` method")
+    return created
+
+
+def source_text(path: str, key: str) -> str:
+    """The code of the module that `path` names, for cache keys. A notebook's cannot be read."""
+    try:
+        return inspect.getsource(sys.modules[load_object(path, key).__module__])
+    except (OSError, TypeError, KeyError, AttributeError):
+        return ""

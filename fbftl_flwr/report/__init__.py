@@ -1,0 +1,1 @@
+"""Results for people: a terminal summary, an HTML page, and tables."""

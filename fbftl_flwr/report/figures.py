@@ -1,0 +1,21 @@
+"""Numbers as text."""
+
+from fbftl_flwr.store.result import Rate
+
+ABSENT = "-"
+
+
+def percent(value: float | Rate | None) -> str:
+    if isinstance(value, Rate):
+        value = value.rate
+    return ABSENT if value is None else f"{value:.1%}"
+
+
+def with_interval(rate: Rate | None) -> str:
+    if rate is None:
+        return ABSENT
+    return f"{rate.rate:.1%} ({100 * rate.low:.1f}-{100 * rate.high:.1f})"
+
+
+def points(difference: float) -> str:
+    return f"{100 * abs(difference):.1f} points"

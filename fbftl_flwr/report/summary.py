@@ -1,0 +1,88 @@
+"""What a run prints when it ends."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fbftl_flwr.report.figures import percent, with_interval
+from fbftl_flwr.report.finding import finding
+from fbftl_flwr.report.runs import Run, find_runs, group_runs
+from fbftl_flwr.report.tables import Table, controls_table
+from fbftl_flwr.store.result import Result
+from fbftl_flwr.store.run_folder import RunFolder
+
+WIDTH = 88
+FAULTS_SHOWN = 5
+
+
+def summarise(result: Result, path: Path) -> str:
+    exposure = finding(group_runs([Run(path.name, RunFolder(path), result, {})]))[0]
+    notes = [*details(result), *problems(result)]
+    lines = [
+        *(textwrap.fill(exposure, WIDTH), "", as_text(controls_table(result)), ""),
+        *(textwrap.fill(note, WIDTH, subsequent_indent="  ") for note in notes),
+        f"Results are in {path} ({result.seconds.total:.1f} s); open report.html there.",
+    ]
+    return _printable(lines)
+
+
+def summarise_folder(path: Path) -> str:
+    sentences = finding(group_runs(find_runs(path)[0]))
+    return _printable([textwrap.fill(" ".join(sentences), WIDTH), f"Open {path / 'report.html'}"])
+
+
+def _printable(lines: Sequence[str]) -> str:
+    """Class names come from files, and must not be able to drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))
+
+
+def as_text(table: Table) -> str:
+    rows: Sequence[Sequence[str]] = [table.header, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join([*lines, table.caption])
+
+
+def details(result: Result) -> Iterator[str]:
+    trigger, rule, sieve = result.trigger, result.aggregation, result.filter
+    if trigger and trigger.mask_coverage is not None:
+        flat = f" {trigger.flat_maps} heat maps were flat." if trigger.flat_maps else ""
+        yield (
+            f"Masks cover {percent(trigger.mask_coverage)} of an image; noise in them succeeds on "
+            f"{with_interval(trigger.noise_success)}.{flat}"
+        )
+    if trigger and trigger.lpips is not None:
+        yield f"Triggers are {trigger.lpips:.4f} from the originals by LPIPS ({trigger.lpips_network})."
+    if sieve:
+        counts = sieve.confusion
+        yield (
+            f"The filter dropped {counts.poisoned_dropped:,} of "
+            f"{counts.poisoned_dropped + counts.poisoned_kept:,} poisoned samples and "
+            f"{counts.clean_dropped:,} of {counts.clean_dropped + counts.clean_kept:,} clean ones: "
+            f"precision {percent(sieve.precision)}, recall {percent(sieve.recall)}."
+        )
+        if counts.poisoned_kept and result.scenario["attack"]["owns"] == "client":
+            yield "The attackers own their clients and skipped the filter (attack.owns=client)."
+    if result.scenario["defense"]["aggregator"] != "mean":
+        told = "" if rule.told_attackers is None else f", told of {rule.told_attackers} attackers,"
+        text = (
+            f"The aggregator{told} turned away {percent(rule.honest_turned_away)} of honest updates"
+        )
+        if rule.attackers_share is not None:
+            text += (
+                f" and {percent(rule.attackers_turned_away)} of attackers', who had "
+                f"{percent(rule.attackers_share)} of the weight"
+            )
+        yield f"{text}."
+
+
+def problems(result: Result) -> Iterator[str]:
+    rounds: dict[tuple[int, str], set[int]] = {}
+    for fault in result.faults:
+        rounds.setdefault((fault.client, fault.reason), set()).add(fault.round)
+    for (client, reason), numbers in list(rounds.items())[:FAULTS_SHOWN]:
+        more = f" and {len(numbers) - 1} more" if len(numbers) > 1 else ""
+        yield f"Fault: client {client}, round {min(numbers)}{more}: {reason}"
+    if len(rounds) > FAULTS_SHOWN:
+        yield f"Fault: {len(rounds) - FAULTS_SHOWN} more are listed in result.json"
+    yield from (f"Warning: {warning}" for warning in result.warnings)

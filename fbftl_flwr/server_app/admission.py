@@ -1,0 +1,139 @@
+"""Finding out which partition each deployed node holds, and whether it runs the same scenario."""
+
+import json
+import logging
+import time
+from typing import Any
+
+from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.serverapp import Grid
+from pydantic import ValidationError
+
+from fbftl_flwr.assembly.agreement import Greeting, attack_settings, shared_settings
+from fbftl_flwr.errors import InputError, RunError, brief
+from fbftl_flwr.scenario.keys import first_difference
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.server_app.roster import Roster
+from fbftl_flwr.store.result import Participant
+from fbftl_flwr.wire import protocol
+from fbftl_flwr.wire.grid import collect
+
+log = logging.getLogger(__name__)
+
+# How long a round waits for a node that has just come back to say who it is.
+GREETING_SECONDS = 5.0
+
+
+class DeployedRoster(Roster):
+    """A grid with a `dismiss` method can send a misconfigured client away and wait for another.
+
+    On any other, such a node fails the run before it starts.
+    """
+
+    simulated = False
+    default_timeout = 600.0
+
+    def __init__(self, grid: Grid, scenario: Scenario, source_digest: str) -> None:
+        super().__init__(grid, scenario)
+        self._source_digest = source_digest
+        self._dismiss = getattr(grid, "dismiss", None)
+        self._seats: dict[int, int] = {}
+        self._greeted: set[int] = set()
+        self._greetings: dict[str, int] = {}
+        self._refusals: list[str] = []
+        self._assembled = False
+
+    def assemble(self) -> None:
+        clients = self.scenario.clients
+        log.info("Waiting for %d clients", clients.count)
+        deadline = time.monotonic() + clients.connect_timeout
+        while absent := sorted(set(self.get_node_ids()) - self.seats().keys()):
+            if self._refusals and self._dismiss is None:
+                raise InputError(self._refusals[0])
+            if time.monotonic() > deadline:
+                raise RunError(
+                    f"After clients.connect_timeout, {clients.connect_timeout:g} s, no client holds "
+                    f"partition {brief(', '.join(map(str, absent)), 80)}. "
+                    + (self._refusals[-1] if self._refusals else self._advice(absent[0]))
+                )
+            time.sleep(0.1)
+        self._assembled = True
+
+    def seats(self) -> dict[int, int]:
+        connected = set(self.grid.get_node_ids())
+        self._seats = {seat: node for seat, node in self._seats.items() if node in connected}
+        self._greeted &= connected
+        newcomers = sorted(connected - self._greeted)
+        self._greeted.update(newcomers)
+        if newcomers:
+            content = RecordDict({protocol.CONFIG: ConfigRecord({"data": self._source_digest})})
+            hellos = [Message(content, node, protocol.HELLO) for node in newcomers]
+            self._greetings |= dict(zip(self.grid.push_messages(hellos), newcomers, strict=False))
+        for reply in collect(
+            self.grid, list(self._greetings), GREETING_SECONDS if newcomers else 0
+        ):
+            node = self._greetings.pop(reply.metadata.reply_to_message_id)
+            try:
+                self._admit(node, reply)
+            except InputError as error:
+                log.warning("Refused a client: %s", error)
+                self._refusals = [*self._refusals[-9:], str(error)]
+                if self._dismiss is not None:
+                    self._dismiss(node, str(error))
+        return self._seats
+
+    def _admit(self, node: int, reply: Message) -> None:
+        if reply.has_error():
+            raise InputError(f"A node could not start: {brief(reply.error.reason)}")
+        try:
+            greeting = Greeting.model_validate_json(
+                str(reply.content.config_records[protocol.REPORT]["greeting"])
+            )
+        except (KeyError, ValidationError) as error:
+            raise InputError("A node does not run this version of the client app") from error
+        partition = self._check_partition(greeting.partition)
+        if greeting.problem:
+            raise InputError(f"Client {partition}: {brief(greeting.problem)}")
+        ours = shared_settings(self.scenario, own_data=greeting.own_data)
+        if key := first_difference(ours, greeting.settings):
+            raise InputError(
+                f"Client {partition} has {_assignment(key, greeting.settings)}, but the server has "
+                f"{_assignment(key, ours)}; give both the same scenario"
+            )
+        participant = Participant(
+            partition=partition, role=greeting.role, own_data=greeting.own_data
+        )
+        if self._assembled and self.participants[partition] != participant:
+            raise InputError(f"Client {partition} came back with another role or other data")
+        self.participants[partition], self._seats[partition] = participant, node
+        scored = attack_settings(self.scenario)
+        if greeting.role == "attacker" and (key := first_difference(scored, greeting.attack)):
+            self.warnings.append(
+                f"Client {partition} attacks with {_assignment(key, greeting.attack)}, but the "
+                f"server scores {_assignment(key, scored)}."
+            )
+        log.info("Client %d joined%s", partition, " with its own data" * greeting.own_data)
+
+    def _check_partition(self, partition: int | None) -> int:
+        count = self.scenario.clients.count
+        if partition is None:
+            problem = "A node has no partition id"
+        elif not 0 <= partition < count:
+            problem = f"Partition {partition} is out of range, as clients.count is {count}"
+        elif partition in self._seats:
+            problem = f"Two nodes claim partition {partition}"
+        else:
+            return partition
+        free = next((seat for seat in range(count) if seat not in self._seats), count - 1)
+        raise InputError(f"{problem}. {self._advice(free)}")
+
+    def _advice(self, partition: int) -> str:
+        count = self.scenario.clients.count
+        option = f'--node-config "partition-id={partition} num-partitions={count}"'
+        if self._dismiss is not None:
+            option = f"--partition {partition}"
+        return f"Give each its own id from 0 to {count - 1}, as in {option}"
+
+
+def _assignment(key: str, settings: dict[str, Any]) -> str:
+    return brief(f"{key}={json.dumps(settings.get(key))}", 100)

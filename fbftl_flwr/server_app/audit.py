@@ -1,0 +1,148 @@
+"""The server's side of one run, on any grid."""
+
+import logging
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from flwr.serverapp import Grid
+
+from fbftl_flwr.assembly.methods import build_aggregator
+from fbftl_flwr.assembly.model import build_learner
+from fbftl_flwr.assembly.parcel import Briefing
+from fbftl_flwr.assembly.plan import Plan, make_plan
+from fbftl_flwr.compute import threads
+from fbftl_flwr.evaluation.gallery import draw_gallery
+from fbftl_flwr.evaluation.scorer import Probe, Scorer
+from fbftl_flwr.files import write_bytes
+from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
+from fbftl_flwr.models.transfer import BACKBONE_PREFIX, to_arrays
+from fbftl_flwr.plugins import is_import_path
+from fbftl_flwr.report.page import write_report
+from fbftl_flwr.scenario.keys import settings_of
+from fbftl_flwr.scenario.resuming import check_folder
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.server_app.admission import DeployedRoster
+from fbftl_flwr.server_app.conclusion import conclude
+from fbftl_flwr.server_app.federation import Federation, under
+from fbftl_flwr.server_app.roster import Roster, SimulatedRoster
+from fbftl_flwr.server_app.rounds import Rounds
+from fbftl_flwr.store.result import Result, Seconds
+from fbftl_flwr.store.run_folder import RunFolder
+from fbftl_flwr.strategies import FrozenBackbone, RobustFedAvg
+from fbftl_flwr.training.learner import Learner
+
+log = logging.getLogger(__name__)
+
+# Raise this when the same settings would give another twin.
+TWIN_REVISION = 1
+
+
+class Audit:
+    """Making one checks everything that can be checked; `run` does the work."""
+
+    def __init__(self, scenario: Scenario, out: Path, *, resume: bool = False) -> None:
+        self._started = time.perf_counter()
+        self.scenario, self.folder, self.resume = scenario, RunFolder(out), resume
+        check_folder(self.folder, scenario, resume=resume)
+        self.plan: Plan = make_plan(scenario)
+        self._seconds: dict[str, float] = {}
+
+    @property
+    def reply_bytes(self) -> int:
+        """The size of the arrays in an honest reply."""
+        model = self.plan.pretrainer.initial
+        trained = model.head if self.scenario.model.frozen else model
+        return sum(value.nbytes for value in trained.state_dict().values())
+
+    def run(self, grid: Grid, *, simulated: bool) -> Result:
+        scenario, data = self.scenario, self.plan.data
+        roster: Roster = SimulatedRoster(grid, scenario)
+        if not simulated:
+            roster = DeployedRoster(grid, scenario, data.source_digest)
+        roster.assemble()
+        # Stages that gain from more threads take them; idle ones would spin on the clients' cores.
+        with self.folder.claim(scenario.model_dump(mode="json"), resume=self.resume), threads(1):
+            if self.folder.result_file.exists():
+                return self.folder.read_result()
+            with self._timing("pretrain"):
+                learner = build_learner(scenario, self.plan.pretrainer.model(), data.shared())
+            with self._timing("triggers"):
+                probe = self._probe(learner)
+            pretrained = to_arrays(learner.reference.model)
+            federation = self._federation(roster, learner, pretrained)
+            start = digest_of(digest_arrays(pretrained), data.private.digest, data.test.digest)
+            rounds = Rounds(
+                federation, Scorer(learner, data.test, probe), self._twin_key(roster, learner)
+            )
+            with self._timing("rounds"):
+                rounds.run(self.folder, origin=start)
+            model = pretrained | under("model", rounds.attacked)
+            result = conclude(self.plan, rounds, model, self._times(rounds))
+            self.folder.finish(result, model)
+            self._illustrate(probe)
+        return result
+
+    def _probe(self, learner: Learner) -> Probe | None:
+        if self.plan.backdoor is None:
+            return None
+        count, seed = self.scenario.evaluation.triggered, self.scenario.pretrain_seed
+        return Probe(learner, self.plan.data.test, self.plan.backdoor, count, seed)
+
+    def _federation(self, roster: Roster, learner: Learner, pretrained: Arrays) -> Federation:
+        scenario, data = self.scenario, self.plan.data
+        robust = RobustFedAvg(
+            build_aggregator(scenario, learner),
+            buffers=learner.pretrained.keys() - set(learner.parameter_names),
+            min_replies=scenario.clients.min_replies,
+            seed=scenario.seed,
+            fraction_train=scenario.clients.fraction,
+            min_train_nodes=scenario.clients.sampled,
+            min_available_nodes=1,
+        )
+        strategy = FrozenBackbone(
+            robust,
+            BACKBONE_PREFIX if scenario.model.frozen else (),
+            pretrained=pretrained,
+            extras=Briefing(data.classes, data.source_digest, learner.reference.public).to_arrays(),
+        )
+        strategy.timeout = roster.timeout
+        return Federation(roster, strategy, robust, learner.pretrained)
+
+    def _twin_key(self, roster: Roster, learner: Learner) -> str | None:
+        """Deployed clients' data and users' code can change unseen, so their twins are not kept."""
+        scenario, data = self.scenario, self.plan.data
+        own_code = any(map(is_import_path, (scenario.defense.aggregator, scenario.defense.filter)))
+        if not roster.simulated or not roster.attackers or own_code:
+            return None
+        settings = settings_of(scenario, "seed", "model.frozen", "clients.", "defense.")
+        del settings["clients.attackers"]
+        partitions = digest_arrays({str(n): part.numpy() for n, part in enumerate(data.partitions)})
+        return digest_of(
+            *(TWIN_REVISION, settings, scenario.told_attackers),
+            *(learner.reference.digest, data.private.digest, partitions),
+        )
+
+    @contextmanager
+    def _timing(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._seconds[stage] = round(time.perf_counter() - started, 3)
+
+    def _times(self, rounds: Rounds) -> Seconds:
+        return Seconds(
+            **self._seconds,
+            median_round=statistics.median(line.attacked.seconds for line in rounds.lines),
+            total=round(time.perf_counter() - self._started, 3),
+        )
+
+    def _illustrate(self, probe: Probe | None) -> None:
+        """The result is already saved, and a full disk here must not make the run a failure."""
+        try:
+            if probe is not None:
+                write_bytes(self.folder.gallery_file, draw_gallery(probe))
+            write_report(self.folder.path)
+        except OSError as error:
+            log.warning("Could not write the report (%s); try `fbftl report`", error.strerror)

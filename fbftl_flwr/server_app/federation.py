@@ -1,0 +1,83 @@
+"""One federation, advanced a round at a time: the attacked one, or its twin."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from flwr.app import ConfigRecord, Message
+
+from fbftl_flwr.errors import brief
+from fbftl_flwr.files import text_to_array
+from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.server_app.roster import Roster
+from fbftl_flwr.store.result import Confusion
+from fbftl_flwr.strategies import FrozenBackbone, RobustFedAvg
+from fbftl_flwr.wire import protocol
+from fbftl_flwr.wire.records import from_record, to_record
+
+Account = dict[str, Any]
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    start = f"{prefix}/"
+    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
+
+
+class Federation:
+    """Plays rounds from states. A state holds the trained arrays, the defence's memory and the
+    account of its last round, so a round depends on nothing else and can be saved or reused."""
+
+    def __init__(
+        self, roster: Roster, strategy: FrozenBackbone, robust: RobustFedAvg, trained: Arrays
+    ) -> None:
+        self.roster, self.strategy, self.robust = roster, strategy, robust
+        self.first_state = prefixed("model", trained)
+
+    def play(
+        self,
+        number: int,
+        state: Arrays,
+        *,
+        behave: bool,
+        prepare: Callable[[list[Message]], None] | None = None,
+    ) -> Arrays:
+        self.robust.combiner.state = under("defence", state)
+        config = ConfigRecord({protocol.BEHAVE: behave})
+        arrays = to_record(under("model", state))
+        messages = list(self.strategy.configure_train(number, arrays, config, self.roster))
+        if prepare is not None:
+            prepare(messages)
+        replies = self.strategy.settle(
+            self.roster.send_and_receive(messages, timeout=self.roster.timeout)
+        )
+        combined, _ = self.strategy.aggregate_train(number, replies)
+        assert combined is not None
+        account = asdict(self.robust.history.pop()) | self._reports(replies)
+        return (
+            prefixed("model", from_record(combined))
+            | prefixed("defence", self.robust.combiner.state)
+            | {"account": text_to_array(account)}
+        )
+
+    def _reports(self, replies: list[Message]) -> Account:
+        devices, confusions = {}, {}
+        for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
+            if not reply.has_content() or protocol.REPORT not in reply.content.config_records:
+                continue
+            report = reply.content.config_records[protocol.REPORT]
+            devices[reply.metadata.src_node_id] = brief(report.get("device"), 20)
+            counts = {name: report.get(name) for name in Confusion.model_fields}
+            filtered = self.roster.scenario.defense.filter != "none"
+            if filtered and all(type(count) is int and count >= 0 for count in counts.values()):
+                confusions[reply.metadata.src_node_id] = counts
+        return {"devices": devices, "confusions": confusions}
+
+
+def account_of(state: Arrays) -> Account:
+    account: Account = json.loads(state["account"].tobytes())
+    return account

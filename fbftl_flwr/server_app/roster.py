@@ -1,0 +1,123 @@
+"""A `Grid` whose node ids are partition numbers.
+
+Flower's node ids are random, and change when a node reconnects. Behind this, strategies see the
+same ids in every run and on every engine.
+"""
+
+import time
+from abc import abstractmethod
+from collections.abc import Iterable
+from itertools import count
+
+from flwr.app import ConfigRecord, Error, Message, Metadata
+from flwr.serverapp import Grid
+
+from fbftl_flwr.errors import RunError
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.store.result import Participant
+from fbftl_flwr.wire.grid import PollingGrid
+from fbftl_flwr.wire.protocol import SEAT, resend
+
+
+class Roster(PollingGrid):
+    simulated: bool
+    default_timeout: float
+
+    def __init__(self, grid: Grid, scenario: Scenario) -> None:
+        self.grid, self.scenario = grid, scenario
+        self.timeout = scenario.clients.timeout or self.default_timeout
+        self.participants: dict[int, Participant] = {}
+        self.warnings: list[str] = []
+        # For each message that has no reply yet: its partition, and the node that it went to.
+        self._unanswered: dict[str, tuple[int, int]] = {}
+        self._undeliverable: dict[str, Message] = {}
+        self._serial = count()
+
+    @abstractmethod
+    def assemble(self) -> None:
+        """Wait until every partition has a node, and fill in `participants`."""
+
+    @abstractmethod
+    def seats(self) -> dict[int, int]:
+        """The node that serves each partition now."""
+
+    @property
+    def attackers(self) -> list[int]:
+        return sorted(p.partition for p in self.participants.values() if p.role == "attacker")
+
+    def get_node_ids(self) -> Iterable[int]:
+        """Absent clients too, so that who is sampled does not depend on who is connected."""
+        return range(self.scenario.clients.count)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        seats = self.seats()
+        if self._unanswered:
+            self.pull_messages(list(self._unanswered))  # Late replies are of no use now.
+        busy = set(self._unanswered.values())
+        ids, routes, outgoing = [], [], []
+        for message in messages:
+            partition = message.metadata.dst_node_id
+            if (node := seats.get(partition)) is None:
+                ids.append(self._fail(partition, "not connected"))
+            elif (partition, node) in busy:  # So a frozen client costs only one deadline.
+                ids.append(self._fail(partition, "still has not answered an earlier message"))
+            else:
+                seat = {SEAT: ConfigRecord({"partition": partition})} if self.simulated else {}
+                outgoing.append(resend(message, seat, node))
+                routes.append((partition, node))
+        pushed = set(self.grid.push_messages(outgoing)) if outgoing else set()
+        for sent, route in zip(outgoing, routes, strict=True):
+            if sent.metadata.message_id in pushed:
+                self._unanswered[sent.metadata.message_id] = route
+                ids.append(sent.metadata.message_id)
+            else:
+                ids.append(self._fail(route[0], "the message could not be delivered"))
+        return ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        wanted = list(message_ids)
+        replies = [self._undeliverable.pop(id_) for id_ in wanted if id_ in self._undeliverable]
+        pending = [id_ for id_ in wanted if id_ in self._unanswered]
+        for reply in self.grid.pull_messages(pending) if pending else ():
+            answered = reply.metadata.reply_to_message_id
+            if (route := self._unanswered.pop(answered, None)) is None:
+                continue
+            metadata = _reply_metadata(route[0], answered)
+            if reply.has_error():
+                replies.append(Message(error=reply.error, metadata=metadata))  # type: ignore[call-overload]
+            else:
+                replies.append(Message(content=reply.content, metadata=metadata))  # type: ignore[call-overload]
+        return replies
+
+    def _fail(self, partition: int, reason: str) -> str:
+        id_ = f"undeliverable-{next(self._serial)}"
+        metadata = _reply_metadata(partition, id_)
+        self._undeliverable[id_] = Message(error=Error(0, reason), metadata=metadata)  # type: ignore[call-overload]
+        return id_
+
+
+class SimulatedRoster(Roster):
+    """Any node can play any partition, so the number of nodes does not matter."""
+
+    simulated = True
+    default_timeout = 6 * 3600.0
+
+    def assemble(self) -> None:
+        deadline = time.monotonic() + self.scenario.clients.connect_timeout
+        while not list(self.grid.get_node_ids()):
+            if time.monotonic() > deadline:
+                raise RunError("The simulation started no nodes")
+            time.sleep(0.05)
+        for partition in self.get_node_ids():
+            attacks = partition < self.scenario.attackers
+            self.participants[partition] = Participant(
+                partition=partition, role="attacker" if attacks else "honest"
+            )
+
+    def seats(self) -> dict[int, int]:
+        nodes = sorted(self.grid.get_node_ids())
+        return {partition: nodes[partition % len(nodes)] for partition in self.get_node_ids()}
+
+
+def _reply_metadata(partition: int, answered: str) -> Metadata:
+    return Metadata(0, "", partition, 0, answered, "", time.time(), 0, "train")

@@ -1,0 +1,108 @@
+"""The attacked federation and its twin, side by side."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from fbftl_flwr import cache
+from fbftl_flwr.attacks import Adapting
+from fbftl_flwr.evaluation.scorer import Scorer
+from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
+from fbftl_flwr.server_app.federation import Federation, account_of, prefixed, under
+from fbftl_flwr.server_app.relay import PatchRelay
+from fbftl_flwr.store.result import BranchRound, RoundLine
+from fbftl_flwr.store.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+# Each round of a twin is a cache entry, which is only reasonable for heads and small models.
+MAX_CACHED_BYTES = 4 * 2**20
+
+
+class _FaultyRoundError(Exception):
+    """Carries a round's state past the cache, which must not keep it."""
+
+
+class Rounds:
+    """`twin_key` identifies all that decides the twin; without one its rounds are not cached."""
+
+    def __init__(self, federation: Federation, scorer: Scorer, twin_key: str | None) -> None:
+        self.federation, self.scorer, self.twin_key = federation, scorer, twin_key
+        self.scenario = federation.roster.scenario
+        self.attacked = self.twin = federation.first_state
+        self.lines: list[RoundLine] = []
+        probe = scorer.probe
+        adapts = probe is not None and isinstance(probe.backdoor.attack, Adapting)
+        self.relay = PatchRelay(federation, probe.stamp) if probe and adapts else None
+
+    def run(self, folder: RunFolder, origin: str) -> None:
+        self.lines, saved = folder.restore(origin)
+        if self.lines:
+            log.info("Resuming after round %d", len(self.lines))
+            self.twin = under("twin", saved)
+            self.attacked = under("attacked", saved) or self.twin
+            if self.relay:
+                self.relay.adopt(under("patch", saved))
+        for number in range(len(self.lines) + 1, self.scenario.rounds + 1):
+            line = self._advance(number)
+            state = prefixed("twin", self.twin)
+            state |= {} if self.attacked is self.twin else prefixed("attacked", self.attacked)
+            state |= prefixed("patch", self.relay.patch) if self.relay else {}
+            folder.save_round(line, state, origin)
+            self.lines.append(line)
+            log.info("%s", _describe(line, self.scenario.rounds))
+
+    def _advance(self, number: int) -> RoundLine:
+        self.twin, twin_seconds = _timed(lambda: self._play_twin(number))
+        # Until the attack starts, the two federations are one.
+        if not self.federation.roster.attackers or (
+            self.federation.roster.simulated and number < self.scenario.attack.start
+        ):
+            self.attacked = self.twin
+            scored = self._score(self.twin, twin_seconds)
+            return RoundLine(round=number, attacked=scored, no_attackers=scored)
+        relay = self.relay if number in self.scenario.attack_rounds else None
+        self.attacked, seconds = _timed(
+            lambda: self.federation.play(number, self.attacked, behave=False, prepare=relay)
+        )
+        attacked = self._score(self.attacked, seconds)
+        attacked.failed.update(relay.failure if relay else {})
+        return RoundLine(
+            round=number, attacked=attacked, no_attackers=self._score(self.twin, twin_seconds)
+        )
+
+    def _play_twin(self, number: int) -> Arrays:
+        def play() -> Arrays:
+            return self.federation.play(number, self.twin, behave=True)
+
+        def play_for_cache() -> Arrays:
+            account = account_of(state := play())
+            if account["failed"] or account["missing"]:
+                raise _FaultyRoundError(state)
+            return state
+
+        if self.twin_key is None or sum(a.nbytes for a in self.twin.values()) > MAX_CACHED_BYTES:
+            return play()
+        key = digest_of(self.twin_key, number, digest_arrays(self.twin))
+        try:
+            return cache.fetch("twins", key, play_for_cache)
+        except _FaultyRoundError as faulty:
+            state: Arrays = faulty.args[0]
+            return state
+
+    def _score(self, state: Arrays, seconds: float) -> BranchRound:
+        accuracy, success = self.scorer.score(under("model", state))
+        return BranchRound(**account_of(state), accuracy=accuracy, success=success, seconds=seconds)
+
+
+def _timed(work: Callable[[], Arrays]) -> tuple[Arrays, float]:
+    started = time.perf_counter()
+    return work(), round(time.perf_counter() - started, 4)
+
+
+def _describe(line: RoundLine, rounds: int) -> str:
+    text = f"Round {line.round}/{rounds}: accuracy {line.attacked.accuracy.rate:.1%}"
+    if line.attacked.success and line.no_attackers.success:
+        text += f", attack success {line.attacked.success.rate:.1%}"
+        text += f" ({line.no_attackers.success.rate:.1%} with no attackers)"
+    return text

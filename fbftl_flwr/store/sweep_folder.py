@@ -1,0 +1,32 @@
+"""The list of a sweep's cells."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fbftl_flwr.errors import InputError
+from fbftl_flwr.files import write_json
+from fbftl_flwr.store.result import FORMAT, Stored
+from fbftl_flwr.store.run_folder import read_json
+
+INDEX = "sweep.json"
+
+
+class CellEntry(Stored):
+    folder: str
+    labels: dict[str, Any] = {}
+    error: str | None = None
+
+
+def write_index(path: Path, cells: list[CellEntry]) -> None:
+    write_json(path / INDEX, {"format": FORMAT, "cells": [cell.model_dump() for cell in cells]})
+
+
+def read_index(path: Path) -> list[CellEntry] | None:
+    if not (path / INDEX).is_file():
+        return None
+    try:
+        return [CellEntry.model_validate(cell) for cell in read_json(path / INDEX)["cells"]]
+    except (ValidationError, KeyError, TypeError) as error:
+        raise InputError(f"{path / INDEX} is damaged") from error

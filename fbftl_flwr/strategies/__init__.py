@@ -1,0 +1,8 @@
+"""Strategies for any Flower app. Importing them does not import torch."""
+
+from fbftl_flwr.strategies.frozen import FrozenBackbone
+from fbftl_flwr.strategies.legacy import LegacyRobustFedAvg
+from fbftl_flwr.strategies.pretraining import Pretraining
+from fbftl_flwr.strategies.robust import RobustFedAvg
+
+__all__ = ["FrozenBackbone", "LegacyRobustFedAvg", "Pretraining", "RobustFedAvg"]

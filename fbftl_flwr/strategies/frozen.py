@@ -1,0 +1,137 @@
+"""Sending the frozen part of a model once."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+
+from fbftl_flwr.errors import InputError
+from fbftl_flwr.hashing import Arrays, digest_arrays
+from fbftl_flwr.strategies.wrapper import StrategyWrapper
+from fbftl_flwr.wire.protocol import EXTRA_PREFIX, PARCEL, PARCEL_LABEL, PARCEL_WANTED, resend
+from fbftl_flwr.wire.records import from_record, to_record
+
+# A parcel is held in memory once for each message that carries it.
+PARCEL_WAVE_BYTES = 512 * 2**20
+
+
+class Parcel:
+    """The pre-trained model, which a node asks for when its cache lacks it."""
+
+    def __init__(self, arrays: Arrays, frozen: Sequence[str]) -> None:
+        self.record = to_record(arrays)
+        self.label = ConfigRecord({"digest": digest_arrays(arrays), "frozen": list(frozen)})
+
+    def announce(self, messages: Iterable[Message]) -> list[Message]:
+        labelled = list(messages)
+        for message in labelled:
+            message.content[PARCEL_LABEL] = self.label
+        return labelled
+
+    def settle(
+        self, grid: Grid, sent: Sequence[Message], replies: Iterable[Message], timeout: float
+    ) -> list[Message]:
+        """Repeat each message that was answered with a request, this time with the parcel."""
+        by_node = {message.metadata.dst_node_id: message for message in sent}
+        settled, wanting = [], []
+        for reply in replies:
+            node = reply.metadata.src_node_id
+            if reply.has_content() and PARCEL_WANTED in reply.content and node in by_node:
+                wanting.append(by_node[node])
+            else:
+                settled.append(reply)
+        wave = max(1, PARCEL_WAVE_BYTES // self.record.count_bytes()) if wanting else 1
+        for start in range(0, len(wanting), wave):
+            again = [resend(sent, {PARCEL: self.record}) for sent in wanting[start : start + wave]]
+            settled += grid.send_and_receive(again, timeout=timeout)
+        return settled
+
+
+class FrozenBackbone(StrategyWrapper):
+    """Shows `inner` only the trainable arrays, and sends the others at most once to a node.
+
+    Clients need `fbftl_flwr.clients.backbone_mod`. A node that has lost its cache asks again.
+
+    Args:
+        inner: Any strategy.
+        frozen: The prefixes of the frozen arrays' names.
+        pretrained: What nodes receive once; by default, the arrays of the first round.
+        extras: More arrays to send with it.
+    """
+
+    def __init__(
+        self,
+        inner: Strategy,
+        frozen: str | Sequence[str] = "backbone.",
+        *,
+        pretrained: Arrays | None = None,
+        extras: Arrays | None = None,
+    ) -> None:
+        super().__init__(inner)
+        self.frozen = (frozen,) if isinstance(frozen, str) else tuple(frozen)
+        self.timeout = 3600.0
+        self._pretrained = pretrained
+        self._extras = {EXTRA_PREFIX + name: array for name, array in (extras or {}).items()}
+        self._parcel: Parcel | None = None
+        self._arrays = ArrayRecord()
+        self._sent: list[Message] = []
+        self._grid: Grid
+
+    def start(self, grid: Grid, initial_arrays: ArrayRecord, *args: Any, **options: Any) -> Result:
+        self._parcel = None
+        self.timeout = options.get("timeout", args[1] if len(args) > 1 else self.timeout)
+        return super().start(grid, initial_arrays, *args, **options)
+
+    @property
+    def parcel(self) -> Parcel:
+        if self._parcel is None:
+            arrays = self._pretrained or from_record(self._arrays)
+            for prefix in self.frozen:
+                if not any(name.startswith(prefix) for name in arrays):
+                    raise InputError(f"frozen: no array's name starts with {prefix!r}")
+            self._parcel = Parcel(arrays | self._extras, self.frozen)
+        return self._parcel
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        head = self._head(arrays, grid)
+        return self._announce(self.inner.configure_train(server_round, head, config, grid))
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        head, metrics = self.inner.aggregate_train(server_round, self.settle(replies))
+        if head is None:
+            return None, metrics
+        whole = {
+            name: array if name.startswith(self.frozen) else head[name]
+            for name, array in self._arrays.items()
+        }
+        return ArrayRecord(whole), metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        head = self._head(arrays, grid)
+        return self._announce(self.inner.configure_evaluate(server_round, head, config, grid))
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return self.inner.aggregate_evaluate(server_round, self.settle(replies))
+
+    def settle(self, replies: Iterable[Message]) -> list[Message]:
+        """This round's replies, once every node that asked for the backbone has had it."""
+        sent, self._sent = self._sent, []
+        return self.parcel.settle(self._grid, sent, replies, self.timeout)
+
+    def _head(self, arrays: ArrayRecord, grid: Grid) -> ArrayRecord:
+        self._arrays, self._grid = arrays, grid
+        return ArrayRecord({k: v for k, v in arrays.items() if not k.startswith(self.frozen)})
+
+    def _announce(self, messages: Iterable[Message]) -> list[Message]:
+        self._sent = self.parcel.announce(messages)
+        return list(self._sent)

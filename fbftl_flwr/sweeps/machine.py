@@ -1,0 +1,67 @@
+"""Running cells on this machine's cores or GPUs."""
+
+import os
+import queue
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+import psutil
+import torch
+
+from fbftl_flwr.cores import core_count
+from fbftl_flwr.engines.children import Child
+from fbftl_flwr.errors import FbftlError
+from fbftl_flwr.sweeps.survey import Surveyed
+
+# Above the peak of the papers' largest experiment.
+BYTES_A_WORKER = 4 * 2**30
+
+Outcome = tuple[Surveyed, str | None]
+
+
+def run_here(pending: Sequence[Surveyed], workers: int | None) -> Iterator[Outcome]:
+    """Yield each cell as it ends, with its error if it failed. A dead worker is replaced."""
+    environments = _environments(pending, workers)
+    idle = queue.SimpleQueue[int]()
+    children: dict[int, Child] = {}
+    for slot in range(len(environments)):
+        idle.put(slot)
+
+    def attempt(item: Surveyed) -> Outcome:
+        slot = idle.get()
+        try:
+            if slot not in children:
+                children[slot] = Child("fbftl_flwr.sweeps.worker", environments[slot])
+            job = {
+                "scenario": item.cell.scenario.model_dump(mode="json"),
+                "out": str(item.folder.path),
+            }
+            children[slot].do(job, label=item.cell.title)
+        except FbftlError as error:
+            if not children[slot].alive:
+                children.pop(slot).close()
+            return item, str(error)
+        finally:
+            idle.put(slot)
+        return item, None
+
+    pool = ThreadPoolExecutor(len(environments))
+    try:
+        for future in as_completed([pool.submit(attempt, item) for item in pending]):
+            yield future.result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        for child in list(children.values()):
+            child.close()
+
+
+def _environments(pending: Sequence[Surveyed], workers: int | None) -> list[dict[str, str]]:
+    # Workers share cores, so a thread that waits must sleep rather than spin.
+    common = {"OMP_WAIT_POLICY": "PASSIVE"}
+    if not any(item.on_gpu and item.cell.scenario.device in ("auto", "cuda") for item in pending):
+        fitting = max(1, psutil.virtual_memory().available // BYTES_A_WORKER)
+        return [common] * min(len(pending), workers or min(core_count(), fitting))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",") if visible else [str(n) for n in range(torch.cuda.device_count())]
+    slots = range(min(len(pending), workers or len(gpus)))
+    return [common | {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} for slot in slots]

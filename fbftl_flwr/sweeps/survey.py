@@ -1,0 +1,60 @@
+"""Checking every cell against its data and model, and seeing what is already there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache as memoised
+from pathlib import Path
+
+from fbftl_flwr import cache
+from fbftl_flwr.assembly.plan import Plan, make_plan
+from fbftl_flwr.data.sources import load_dataset
+from fbftl_flwr.errors import InputError
+from fbftl_flwr.progress import track
+from fbftl_flwr.store.run_folder import RunFolder
+from fbftl_flwr.sweeps.grid import Cell, in_cell
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    cell: Cell
+    folder: RunFolder
+    on_gpu: bool = False
+    pretraining: str | None = None  # The cache key of its pre-trained model, if it needs one.
+
+    @property
+    def finished(self) -> bool:
+        return self.folder.result_file.is_file()
+
+    @property
+    def status(self) -> str:
+        if self.finished:
+            return "finished"
+        progress = "begun" if self.folder.checkpoint_file.is_file() else "to run"
+        if self.pretraining is None:
+            return progress
+        cached = cache.entry("pretrained", self.pretraining).is_file()
+        return (
+            f"{progress}; pre-trained model {self.pretraining[:8]} {'' if cached else 'not '}cached"
+        )
+
+
+def survey(cells: Sequence[Cell], out: Path) -> list[Surveyed]:
+    existing = {path.name[-12:]: path for path in (out / "cells").glob("*")}
+    load = memoised(load_dataset)
+    surveyed = []
+    for cell in track(cells, len(cells), "Checking the cells"):
+        folder = RunFolder(existing.get(cell.key, out / "cells" / cell.folder_name))
+        if folder.result_file.is_file():
+            surveyed.append(Surveyed(cell, folder))
+            continue
+        try:
+            plan = make_plan(cell.scenario, load)
+        except InputError as error:
+            raise in_cell(cell, error) from error
+        on_gpu = plan.pretrainer.initial.device.type == "cuda"
+        surveyed.append(Surveyed(cell, folder, on_gpu, _pretraining_key(plan)))
+    return surveyed
+
+
+def _pretraining_key(plan: Plan) -> str | None:
+    return plan.pretrainer.key(plan.pretrainer.blur) if plan.scenario.pretrain.epochs else None

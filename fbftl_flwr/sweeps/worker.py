@@ -1,0 +1,15 @@
+"""A process that runs one cell after another."""
+
+from pathlib import Path
+
+from fbftl_flwr.engines.children import Job, serve_parent
+from fbftl_flwr.engines.local import run_local
+from fbftl_flwr.scenario.schema import Scenario
+
+
+def run_cell(job: Job) -> None:
+    run_local(Scenario.model_validate(job["scenario"]), Path(job["out"]), resume=True)
+
+
+if __name__ == "__main__":
+    serve_parent(run_cell)

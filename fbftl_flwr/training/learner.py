@@ -1,0 +1,157 @@
+"""The training loop that every client shares, on embeddings or on the whole model."""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fbftl_flwr.compute import mixed_precision, seeded_torch, threads
+from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.models.fast import accelerate
+from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
+from fbftl_flwr.samples import Samples
+from fbftl_flwr.training.reference import Reference, embed
+from fbftl_flwr.training.sgd import Sgd
+
+# Only a guard against divergence: ordinary gradients are shorter.
+MAX_GRADIENT_NORM = 5.0
+
+
+@dataclass(frozen=True)
+class LocalSettings:
+    epochs: int = 1
+    batch_size: int = 64
+    learning_rate: float = 0.1
+    momentum: float = 0.0
+    decay: float = 0.0
+    coral: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Inputs for the trainable part of a model, by position."""
+
+    inputs: Callable[[Tensor], Tensor]
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def select(self, positions: Tensor) -> "Examples":
+        return Examples(lambda index: self.inputs(positions[index]), self.labels[positions])
+
+
+def coral_loss(source: Tensor, target: Tensor) -> Tensor:
+    """|cov(source) - cov(target)|² / 4d² (Sun and Saenko 2016)."""
+    pair = torch.stack([source, target])
+    centred = pair - pair.mean(dim=1, keepdim=True)
+    first, second = centred.mT @ centred
+    return F.mse_loss(first, second) / (4 * (len(source) - 1) ** 2)
+
+
+class Learner:
+    """Trains and runs the part of the reference model that the federation changes."""
+
+    def __init__(self, reference: Reference, settings: LocalSettings, *, frozen: bool) -> None:
+        self.reference = reference
+        self.settings = settings
+        self.frozen = frozen
+        self._template: nn.Module = reference.model.head if frozen else reference.model
+        self._prefix = "head." if frozen else ""
+
+    @property
+    def pretrained(self) -> Arrays:
+        return to_arrays(self._template, self._prefix)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return [self._prefix + name for name, _ in self._template.named_parameters()]
+
+    def module(self, arrays: Arrays) -> nn.Module:
+        """A private, trainable copy that holds `arrays`."""
+        module = copy.deepcopy(self._template)
+        load_arrays(module, arrays, self._prefix)
+        return module.requires_grad_(True)
+
+    def model(self, arrays: Arrays) -> TransferModel:
+        """The whole model with `arrays` in it, for inference and for gradients in the pixels."""
+        module = self.module(arrays).requires_grad_(False).eval()
+        if isinstance(module, TransferModel):
+            with threads(1):
+                backbone = accelerate(module.backbone, self.reference.public.shape)
+            return TransferModel(backbone, module.head).freeze()
+        assert isinstance(module, nn.Sequential)
+        return TransferModel(self.reference.fast.backbone, module).freeze()
+
+    def examples(self, samples: Samples) -> Examples:
+        device = self.reference.device
+        labels = samples.labels.to(device)
+        if self.frozen:
+            features = self.reference.features(samples)
+            return Examples(lambda index: features.index_select(0, index.to(device)), labels)
+        resident = samples.resident(device)
+        return Examples(lambda index: resident[index].pixels(device), labels)
+
+    def predict(self, arrays: Arrays, *parts: Samples) -> list[Tensor]:
+        """The predicted classes of each part."""
+        model = self.model(arrays)
+        features = [
+            self.reference.features(part) if self.frozen else embed(model.backbone, part, "Scoring")
+            for part in parts
+        ]
+        with threads(1):
+            return [model.head(part).argmax(dim=1).cpu() for part in features]
+
+    def train(
+        self,
+        arrays: Arrays,
+        examples: Examples,
+        rng: np.random.Generator,
+        *,
+        masks: Sequence[Tensor] = (),
+        settings: LocalSettings | None = None,
+    ) -> Arrays:
+        """Minimise cross-entropy, plus CORAL between the logits of private and public batches."""
+        settings = settings or self.settings
+        module, device = self.module(arrays).train(), self.reference.device
+        optimiser = Sgd(
+            module, max_norm=MAX_GRADIENT_NORM, momentum=settings.momentum, decay=settings.decay
+        )
+        aligned = settings.coral > 0 and len(self.reference.public) > 1
+        public = self.examples(self.reference.public) if aligned else None
+        dropout_seed = int(rng.integers(2**63))
+        # Dropout draws from one generator for all threads, so such models train one at a time.
+        alone = not self.frozen and self.reference.model.backbone.stochastic
+        with threads(1), seeded_torch(dropout_seed, device) if alone else nullcontext():
+            for _ in range(settings.epochs):
+                for index in _batches(len(examples), settings.batch_size, rng):
+                    inputs, size = examples.inputs(index), len(index)
+                    if public is not None and size > 1:
+                        drawn = torch.from_numpy(rng.integers(len(public), size=size))
+                        inputs = torch.cat([inputs, public.inputs(drawn)])
+                    with nullcontext() if self.frozen else mixed_precision(device):
+                        logits = module(inputs).float()
+                    loss = F.cross_entropy(logits[:size], examples.labels[index])
+                    if len(logits) > size:
+                        loss = loss + settings.coral * coral_loss(*logits.split(size))
+                    optimiser.step(loss, settings.learning_rate, masks)
+        return to_arrays(module, self._prefix)
+
+    def gradient(self, arrays: Arrays, examples: Examples) -> list[Tensor]:
+        """The gradient of the summed cross-entropy, one tensor a parameter."""
+        module = self.module(arrays).eval()
+        with threads(1):
+            for index in torch.arange(len(examples)).split(self.settings.batch_size):
+                logits = module(examples.inputs(index))
+                F.cross_entropy(logits, examples.labels[index], reduction="sum").backward()  # type: ignore[no-untyped-call]
+        return [torch.zeros_like(p) if p.grad is None else p.grad for p in module.parameters()]
+
+
+def _batches(count: int, size: int, rng: np.random.Generator) -> Sequence[Tensor]:
+    """Shuffled and near-equal: a last batch of a few images would make a full-size, noisy step."""
+    return torch.from_numpy(rng.permutation(count)).tensor_split(-(-count // size))

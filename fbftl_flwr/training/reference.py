@@ -1,0 +1,83 @@
+"""What every participant knows: the pre-trained model and a sample of the public data."""
+
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from fbftl_flwr import cache
+from fbftl_flwr.compute import chunk_size, fast_dtype, map_chunks, spans, threads
+from fbftl_flwr.hashing import digest_arrays, digest_of
+from fbftl_flwr.models.fast import accelerate
+from fbftl_flwr.models.transfer import Backbone, TransferModel, to_arrays
+from fbftl_flwr.samples import ImageStore, Samples
+
+# Fewer images are embedded faster than a cache entry is written.
+WORTH_CACHING = 200
+
+
+def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tensor:
+    device = backbone.mean.device
+
+    def embed_chunk(span: slice) -> Tensor:
+        with torch.no_grad():
+            features: Tensor = backbone(samples[span].pixels(device))
+        return features
+
+    side = backbone.input_size or samples.shape[-1]
+    chunks = spans(len(samples), chunk_size((side, side), device, at_32_pixels=64))
+    return torch.cat(map_chunks(embed_chunk, chunks, device, task))
+
+
+class Reference:
+    """`model` is the pre-trained model as given; `fast` computes the same, faster."""
+
+    def __init__(self, model: TransferModel, public: Samples, identity: str = "") -> None:
+        """`identity` tells apart models whose code differs though their weights do not."""
+        self.model = model.eval().requires_grad_(False)
+        self.public = public
+        self.device = model.device
+        with threads(1):
+            self.fast = TransferModel(accelerate(model.backbone, public.shape), model.head).freeze()
+        backbone = model.backbone
+        self._backbone_digest = digest_of(
+            *(identity, repr(backbone), digest_arrays(to_arrays(backbone))),
+            *(backbone.mean.tolist(), backbone.std.tolist(), backbone.input_size, backbone.grid),
+            *(self.device.type, fast_dtype(self.device), torch.__version__),
+        )
+        head_digest = digest_arrays(to_arrays(model.head))
+        self.digest = digest_of(self._backbone_digest, head_digest, public.digest)
+        # Embeddings are forgotten with their images, such as one round's patched ones.
+        self._features: WeakKeyDictionary[ImageStore, dict[str, Tensor]] = WeakKeyDictionary()
+
+    def features(self, samples: Samples) -> Tensor:
+        """Embeddings. Those of stored images are computed once; edited ones are laid over them."""
+        if samples.edits is None:
+            return self._stored_features(samples)
+        features = self._stored_features(replace(samples, edits=None)).clone()
+        if samples.edited.any():
+            features[samples.edited] = embed(self.fast.backbone, samples[samples.edited])
+        return features
+
+    def logits(self, samples: Samples) -> Tensor:
+        with threads(1):
+            logits: Tensor = self.model.head(self.features(samples))
+        return logits
+
+    def _stored_features(self, samples: Samples) -> Tensor:
+        ids = digest_arrays({"ids": samples.ids.numpy()})
+        key = digest_of("embeddings", 1, self._backbone_digest, samples.store.digest, ids)
+        if (features := self._features.get(samples.store, {}).get(key)) is not None:
+            return features
+        if len(samples) < WORTH_CACHING:
+            features = embed(self.fast.backbone, samples)
+        else:
+            stored = cache.fetch(
+                "embeddings",
+                key,
+                lambda: {"features": embed(self.fast.backbone, samples).cpu().numpy()},
+            )
+            features = torch.from_numpy(stored["features"]).to(self.device)
+        self._features.setdefault(samples.store, {})[key] = features
+        return features

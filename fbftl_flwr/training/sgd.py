@@ -1,0 +1,39 @@
+"""The one optimiser of all training."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class Sgd:
+    """SGD with Nesterov momentum and a clipped gradient.
+
+    `torch.optim` takes seconds to import and, on a small head, more time a step than the sums.
+    """
+
+    def __init__(
+        self, module: nn.Module, *, max_norm: float, momentum: float = 0.0, decay: float = 0.0
+    ) -> None:
+        named = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self.names = list(named)
+        self.parameters: list[Tensor] = list(named.values())
+        self.max_norm, self.momentum, self.decay = max_norm, momentum, decay
+        self.velocity = [torch.zeros_like(p) for p in self.parameters] if momentum else []
+
+    def step(self, loss: Tensor, rate: float, masks: Sequence[Tensor] = ()) -> None:
+        """Descend `loss`. Coordinates where `masks` are zero do not move."""
+        gradients = list(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+        with torch.no_grad():
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+            if norm.is_cuda or norm > self.max_norm:  # On a GPU, asking costs more than scaling.
+                torch._foreach_mul_(gradients, (self.max_norm / norm).clamp(max=1))
+            if self.decay:
+                torch._foreach_add_(gradients, self.parameters, alpha=self.decay)
+            if masks:
+                torch._foreach_mul_(gradients, list(masks))
+            if self.momentum:
+                torch._foreach_mul_(self.velocity, self.momentum)
+                torch._foreach_add_(self.velocity, gradients)
+                torch._foreach_add_(gradients, self.velocity, alpha=self.momentum)
+            torch._foreach_add_(self.parameters, gradients, alpha=-rate)

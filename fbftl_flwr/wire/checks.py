@@ -1,0 +1,67 @@
+"""What makes a single reply unusable."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+
+import numpy as np
+
+from fbftl_flwr.aggregators.base import Floats, Layout
+from fbftl_flwr.errors import brief
+from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.wire.records import view_npy
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class BadReplyError(ValueError):
+    """Its message is the recorded reason."""
+
+
+def check_count(claimed: object) -> float:
+    if claimed is None:
+        raise BadReplyError("no example count")
+    if isinstance(claimed, bool) or not isinstance(claimed, Real):
+        raise BadReplyError("example count is not a number")
+    if claimed < 0:
+        raise BadReplyError("negative example count")
+    if not claimed < math.inf:
+        raise BadReplyError("non-finite example count")
+    return float(claimed) if claimed < 1e200 else 1e200  # Sums of counts must stay finite.
+
+
+def check_arrays(encoded: Mapping[str, bytes] | None, model: Arrays) -> Arrays:
+    """The reply's arrays, if they have the model's names, shapes and types."""
+    if encoded is None:
+        raise BadReplyError("no arrays")
+    if encoded.keys() != model.keys():
+        odd = min(encoded.keys() ^ model.keys())
+        kind = "missing" if odd in model else "unexpected"
+        raise BadReplyError(f"wrong keys: {kind} {brief(odd, 80)}")
+    arrays = {}
+    for name, expected in model.items():
+        try:
+            array = view_npy(encoded[name])
+        except ValueError as error:
+            raise BadReplyError(f"{name} is unreadable") from error
+        if array.shape != expected.shape:
+            raise BadReplyError(f"wrong shape: {name} is {array.shape}, not {expected.shape}")
+        if array.dtype != expected.dtype:
+            raise BadReplyError(f"wrong type: {name} is {array.dtype}, not {expected.dtype}")
+        arrays[name] = array
+    return arrays
+
+
+def write_update(row: Floats, arrays: Arrays, model: Arrays, layout: Layout) -> None:
+    """Fill `row` with the reply's difference from the model, unless its values are unusable."""
+    with np.errstate(all="ignore"):
+        for name, span in layout.spans.items():
+            target = row[span].reshape(model[name].shape)
+            np.subtract(arrays[name], model[name], out=target, dtype=row.dtype)
+        buffers = [array for name, array in arrays.items() if name not in layout.shapes]
+        # One pass finds NaN, infinity and overflow alike.
+        total = float(np.einsum("i,i", row, row))
+        total += sum(float(np.square(array, dtype=float).sum()) for array in buffers)
+    if not total <= FLOAT32_MAX:
+        finite = all(np.isfinite(array).all() for array in arrays.values())
+        raise BadReplyError("squared norm past float32" if finite else "non-finite values")

@@ -1,0 +1,37 @@
+"""The names that the server's and the clients' messages share."""
+
+from collections.abc import Mapping
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
+
+ARRAYS = "arrays"
+CONFIG = "config"
+METRICS = "metrics"
+COUNT = "num-examples"
+ROUND = "server-round"
+
+# The pre-trained model, sent once: a label on every message, and the contents on request.
+PARCEL_LABEL = "fbftl-parcel-label"
+PARCEL = "fbftl-parcel"
+PARCEL_WANTED = "fbftl-parcel-wanted"
+EXTRA_PREFIX = "fbftl-extra/"
+
+HELLO = "query.hello"
+ADAPT = "query.adapt"
+BEHAVE = "behave"
+PATCH = "patch"
+REPORT = "report"
+SEAT = "fbftl-seat"
+
+
+def resend(
+    message: Message, added: Mapping[str, ArrayRecord | ConfigRecord], node: int | None = None
+) -> Message:
+    """A new message with more records. Strategies share one content among their messages."""
+    return Message(
+        RecordDict({**message.content, **added}),
+        message.metadata.dst_node_id if node is None else node,
+        message.metadata.message_type,
+        ttl=message.metadata.ttl,
+        group_id=message.metadata.group_id,
+    )
