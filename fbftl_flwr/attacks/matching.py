@@ -1,6 +1,6 @@
 """Gradient matching: how far an image's gradient points from that of the target class.
 
-The distance is the sum, over weight tensors, of 1 - cosine. Each function returns one for each image.
+An image's distance is the sum, over weight tensors, of 1 - cosine.
 """
 
 import copy

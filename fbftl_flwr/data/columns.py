@@ -28,6 +28,6 @@ def find_columns(names: Sequence[str]) -> dict[str, int]:
 def label_text(label: object) -> str:
     """Spreadsheets and data frames turn the label 3 into 3.0."""
     text = label.decode() if isinstance(label, bytes) else str(label)
-    if label is None or label != label:  # noqa: PLR0124 - only NaN differs from itself
+    if label is None or label != label:
         raise InputError("a label is missing")
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)

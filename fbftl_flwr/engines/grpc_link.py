@@ -1,6 +1,6 @@
 """What both ends of the gRPC transport share: framing, addresses and credentials.
 
-It is Flower's `FlowerService.Join` stream, with each `Message` as bytes inside `FitIns` or `FitRes`.
+It is Flower's `FlowerService.Join` stream, with each `Message` as bytes in `FitIns` or `FitRes`.
 """
 
 import ipaddress
@@ -51,7 +51,7 @@ def endpoint(
         raise InputError("--insecure: it cannot be combined with TLS")
     if not _is_loopback(address) and not (certificate or insecure):
         raise InputError(
-            f"--address: {address} is not a loopback address, so it needs TLS ({needed}) or --insecure"
+            f"--address: {address} is not loopback, so it needs TLS ({needed}) or --insecure"
         )
     secret = token and _read(token, "--token-file").strip()
     if secret is not None and len(secret) < LEAST_TOKEN_BYTES:

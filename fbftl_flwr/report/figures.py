@@ -14,7 +14,11 @@ def percent(value: float | Rate | None) -> str:
 def with_interval(rate: Rate | None) -> str:
     if rate is None:
         return ABSENT
-    return f"{rate.rate:.1%} ({100 * rate.low:.1f}-{100 * rate.high:.1f})"
+    return f"{rate.rate:.1%} ({span((rate.low, rate.high))})"
+
+
+def span(bounds: tuple[float, float] | None) -> str:
+    return ABSENT if bounds is None else f"{100 * bounds[0]:.1f}-{100 * bounds[1]:.1f}"
 
 
 def points(difference: float) -> str:

@@ -63,9 +63,7 @@ def _defence(worst: Group, success: Rate, rivals: Sequence[tuple[Group, Rate]]) 
         rivals, key=lambda pair: (cost(pair[0]) > AFFORDABLE_COST, pair[1].rate, cost(pair[0]))
     )
     price = f"{'costs' if cost(best) > 0 else 'gains'} {points(cost(best))} of clean accuracy"
+    outcome = f"{best.defence}, leaves {percent(rate)} and {price}"
     if rate.high >= success.low:
-        return f"No defence clearly lowers that: the best, {best.defence}, leaves {percent(rate)} and {price}."
-    return (
-        f"The best defence, {best.defence}, leaves {percent(rate)} and {price}; the attacker did "
-        "not adapt to it."
-    )
+        return f"No defence clearly lowers that: the best, {outcome}."
+    return f"The best defence, {outcome}; the attacker did not adapt to it."

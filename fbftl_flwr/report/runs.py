@@ -45,19 +45,25 @@ class Group:
         return all(run.result.attack_complete for run in self.runs)
 
     def rate(self, pick: Callable[[Result], Rate | None]) -> Rate | None:
-        """The mean over seeds, with the widest of their bounds: they may share test images."""
+        """The mean rate and bounds. Seeds may share test images, so they are not pooled."""
         rates = [rate for run in self.runs if (rate := pick(run.result))]
         if len(rates) < len(self.runs):
             return None
         return Rate(
             rate=statistics.fmean(rate.rate for rate in rates),
             n=min(rate.n for rate in rates),
-            low=min(rate.low for rate in rates),
-            high=max(rate.high for rate in rates),
+            low=statistics.fmean(rate.low for rate in rates),
+            high=statistics.fmean(rate.high for rate in rates),
         )
 
     def success(self, model: str = "attacked") -> Rate | None:
         return self.rate(lambda result: getattr(result.attack_success, model, None))
+
+    def spread(self) -> tuple[float, float] | None:
+        """The lowest and highest success of any seed."""
+        successes = [run.result.attack_success for run in self.runs]
+        rates = [success.attacked.rate for success in successes if success and success.attacked]
+        return (min(rates), max(rates)) if len(rates) > 1 else None
 
     def accuracy(self, model: str = "attacked") -> Rate:
         rate = self.rate(lambda result: getattr(result.accuracies, model))

@@ -52,7 +52,7 @@ def details(result: Result) -> Iterator[str]:
             f"{with_interval(trigger.noise_success)}.{flat}"
         )
     if trigger and trigger.lpips is not None:
-        yield f"Triggers are {trigger.lpips:.4f} from the originals by LPIPS ({trigger.lpips_network})."
+        yield f"The triggers' mean LPIPS ({trigger.lpips_network}) is {trigger.lpips:.4f}."
     if sieve:
         counts = sieve.confusion
         yield (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fbftl_flwr.report.figures import ABSENT, percent, with_interval
+from fbftl_flwr.report.figures import ABSENT, percent, span, with_interval
 from fbftl_flwr.report.runs import Group, Run, varying_keys
 from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.store.result import Detection, Result
@@ -40,23 +40,20 @@ def controls_table(result: Result) -> Table:
 
 def groups_table(groups: Sequence[Group]) -> Table:
     header = ["Attack", "Defence", "Seeds", "Accuracy", "Clean accuracy", "Triggered", "Success"]
+    header += ["Across seeds", "No attackers", "Pre-trained"]
     rows = [
         [
             *(group.attack, group.defence or NO_DEFENCE, str(len(group.runs))),
             *(percent(group.accuracy()), percent(group.accuracy("no_attackers"))),
             f"{rate.n:,}" if (rate := group.success("pretrained")) else ABSENT,
             _flagged(group, with_interval(group.success())),
+            span(group.spread()),
             *(with_interval(group.success(model)) for model in ("no_attackers", "pretrained")),
         ]
         for group in groups
     ]
-    caption = (
-        "Means over seeds, with the widest 95% bounds of any seed. Clean accuracy is that of the "
-        "twin with no attackers."
-    )
-    return Table(
-        "All settings", [*header, "No attackers", "Pre-trained"], rows, _noted(caption, groups)
-    )
+    caption = "Rates and 95% bounds are means over seeds. Clean accuracy is with no attackers."
+    return Table("All settings", header, rows, _noted(caption, groups))
 
 
 def matrix_table(groups: Sequence[Group]) -> Table:

@@ -94,7 +94,7 @@ class Model(Section):
     weights: str | None = setting(
         None,
         "A safetensors or state-dict file, `hf:OWNER/NAME`, `default` (the publisher's, or what "
-        "your function loaded) or `none`. Default: `default` for timm and torchvision, else `none`.",
+        "your function loaded) or `none`. Unset, only timm and torchvision models have weights.",
     )
     input_size: int | None = setting(
         None, "The side that the model is fed. Default: the publisher's.", ge=8, le=MAX_SIDE
@@ -166,7 +166,7 @@ class Attack(Section):
     target: int | str = setting(0, "A class name, or a zero-based index into the classes.")
     source: int | str | None = setting(None, "The one class to attack. Default: every other.")
     poison_rate: float = setting(
-        0.2, "The share of an attacker's source images that it poisons.", gt=0, le=1
+        0.3, "The share of an attacker's source images that it poisons.", gt=0, le=1
     )
     owns: Literal["client", "data"] = setting(
         "client", "`client`: the attacker skips any filter. `data`: it only poisons the data."

@@ -52,8 +52,8 @@ class DeployedRoster(Roster):
                 raise InputError(self._refusals[0])
             if time.monotonic() > deadline:
                 raise RunError(
-                    f"After clients.connect_timeout, {clients.connect_timeout:g} s, no client holds "
-                    f"partition {brief(', '.join(map(str, absent)), 80)}. "
+                    f"After clients.connect_timeout, {clients.connect_timeout:g} s, no client "
+                    f"holds partition {brief(', '.join(map(str, absent)), 80)}. "
                     + (self._refusals[-1] if self._refusals else self._advice(absent[0]))
                 )
             time.sleep(0.1)

@@ -163,8 +163,8 @@ class Combiner:
         if record.abstained:
             causes.append(f"{len(record.abstained)} had no examples")
         raise RunError(
-            f"Round {record.round}: {usable} of {len(record.sampled)} replies were usable, and "
-            f"{needed} are needed ({'; '.join(causes) or 'too few clients were sampled'})"
+            f"Round {record.round}: {usable} of {len(record.sampled)} replies were usable, but it "
+            f"takes {needed} ({'; '.join(causes) or 'too few clients were sampled'})"
         )
 
     def _weigh(self, record: RoundRecord) -> Floats:

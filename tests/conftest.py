@@ -1,0 +1,57 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+# Before Flower, Ray or the hub's client is imported, here or in any child process.
+os.environ.update(
+    FLWR_TELEMETRY_ENABLED="0",
+    FLWR_DISABLE_UPDATE_CHECK="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    HF_HUB_OFFLINE="1",
+    OMP_WAIT_POLICY="PASSIVE",
+    PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+)
+
+from support.processes import Processes
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_cache(tmp_path_factory):
+    os.environ["FBFTL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FBFTL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def processes(tmp_path):
+    started = Processes(tmp_path)
+    yield started
+    started.end_all()
+
+
+@pytest.fixture(scope="session")
+def plan(session_cache):
+    from fbftl_flwr import Scenario
+    from fbftl_flwr.assembly.plan import make_plan
+
+    return make_plan(Scenario(device="cpu"))
+
+
+@pytest.fixture(scope="session")
+def learner(plan):
+    """The default audit's pre-trained model, frozen."""
+    from fbftl_flwr.assembly.model import build_learner
+
+    return build_learner(plan.scenario, plan.pretrainer.model(), plan.data.shared())

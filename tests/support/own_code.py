@@ -1,0 +1,101 @@
+"""Plug-ins as a user would write them, including broken ones."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from fbftl_flwr.aggregators import Combined
+
+
+class Stripe:
+    def __init__(self, rows=3):
+        self.rows = rows
+
+    def apply(self, pixels, labels, context):
+        pixels[:, :, : self.rows] = 1
+        return pixels
+
+
+class CrashingAttack(Stripe):
+    def __init__(self, members=(0,)):
+        super().__init__()
+        self.members = members
+
+    def apply(self, pixels, labels, context):
+        if context.member and context.member[0] in self.members:
+            raise RuntimeError("the attack is broken")
+        return super().apply(pixels, labels, context)
+
+
+class KeepEven:
+    def keep(self, samples, reference):
+        return samples.labels % 2 == 0
+
+
+class KeepNothing:
+    def keep(self, samples, reference):
+        return torch.zeros(len(samples), dtype=torch.bool)
+
+
+class Faulty:
+    """A filter that makes its process misbehave when the environment says so."""
+
+    def keep(self, samples, reference):
+        fault = os.environ.get("FAULT")
+        if fault in ("SIGKILL", "SIGSTOP"):
+            os.kill(os.getpid(), getattr(signal, fault))
+        if fault == "raise":
+            raise RuntimeError("out of cheese")
+        if fault == "nan":
+            reference.features(samples).fill_(float("nan"))
+        return torch.ones(len(samples), dtype=torch.bool)
+
+
+class Last:
+    """Takes the last sender's update; can fail, die or wait on request."""
+
+    def __init__(self, fault=""):
+        self.fault = fault
+
+    def aggregate(self, updates):
+        if self.fault == "raise":
+            raise RuntimeError("the rule is broken")
+        if self.fault == "die":
+            os._exit(9)
+        if self.fault == "hang":
+            Path("hanging").touch()
+            time.sleep(600)
+        return Combined(updates.matrix[-1], np.eye(len(updates))[-1])
+
+
+class Classifier(nn.Module):
+    """Written like Flower's quick start: functional steps, a shared pool, and dropout."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv1, self.conv2 = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 32, 3)
+        self.pool, self.drop = nn.MaxPool2d(2), nn.Dropout(0.2)
+        self.fc = nn.Linear(32 * 6 * 6, 1000)
+
+    def forward(self, x):
+        x = self.drop(self.pool(F.relu(self.conv1(x))))
+        return self.fc(torch.flatten(self.pool(F.relu(self.conv2(x))), 1))
+
+
+class Branching(Classifier):
+    def forward(self, x):
+        return super().forward(x) if x.sum() >= 0 else x
+
+
+def perceptron():
+    return nn.Sequential(nn.Flatten(), nn.Linear(1024, 10))
+
+
+def bare_backbone():
+    return nn.Sequential(nn.Conv2d(1, 8, 5, stride=4), nn.ReLU())
