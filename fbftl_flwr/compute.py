@@ -88,11 +88,21 @@ def map_chunks(
     function: Callable[[Item], Output], chunks: Sequence[Item], device: torch.device, task: str
 ) -> list[Output]:
     """Apply `function` to each chunk, in order, with one thread to a chunk."""
-    inside_chunk = threading.current_thread().name.startswith("fbftl-chunk")
-    if device.type != "cpu" or len(chunks) < 2 or inside_chunk:
-        with threads(1):
-            return list(track(map(function, chunks), len(chunks), task))
-    return list(track(_workers().map(function, chunks), len(chunks), task))
+    with threads(1):
+        shared = device.type == "cpu" and len(chunks) > 1
+        outputs = _on_workers(function, chunks) if shared else map(function, chunks)
+        return list(track(outputs, len(chunks), task))
+
+
+def _on_workers(function: Callable[[Item], Output], chunks: Sequence[Item]) -> Iterator[Output]:
+    """The caller takes back a chunk that no worker has begun: they may be waiting for its lock."""
+    futures = [_workers().submit(function, chunk) for chunk in chunks]
+    try:
+        for future, chunk in zip(futures, chunks, strict=True):
+            yield function(chunk) if future.cancel() else future.result()
+    finally:
+        for future in futures:
+            future.cancel()
 
 
 def spans(count: int, size: int) -> list[slice]:

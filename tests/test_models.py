@@ -22,7 +22,7 @@ from fbftl_flwr.models.transfer import Backbone, load_arrays, to_arrays
 from fbftl_flwr.scenario.methods import MODELS
 from fbftl_flwr.wire.records import from_record, to_record
 
-TINY_VIT = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+PUBLISHED = {"timm/resnet18.a1_in1k": 64, "timm/vit_small_patch14_dinov2.lvd142m": 56}
 
 
 def noise(*shape):
@@ -140,15 +140,15 @@ def test_bad_weights_are_refused(stored, message):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=needs_weights(name)) for name in ("timm/resnet18.a1_in1k", TINY_VIT)],
+    [pytest.param(name, marks=needs_weights(name)) for name in PUBLISHED],
 )
 def test_auditing_a_published_model_on_a_folder(name, tmp_path):
     import timm
 
     write_folder(tmp_path / "photos", *pictures(20))
-    settings = {"data.source": "photos", "model.name": name, "model.input_size": 64}
+    settings = {"data.source": "photos", "model.name": name, "model.input_size": PUBLISHED[name]}
     result = run(settings | {"attack.target": "red", "pretrain.epochs": 30}, "out")
-    assert result.image_shape == [3, 64, 64]
+    assert result.image_shape == [3, PUBLISHED[name], PUBLISHED[name]]
     assert result.accuracy > 0.9
     assert result.trigger.last_loss < result.trigger.first_loss
     assert 0 < result.trigger.mask_coverage < 0.7

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from support.flower import quiet_home
 from support.processes import free_port, wait_until
@@ -93,7 +94,12 @@ def test_failed_cells_are_reported_and_the_rest_go_on(processes):
     assert rows.error["raise"] == "RuntimeError: the rule is broken"
 
 
-def test_a_two_node_cluster_with_no_shared_cache_shares_artefacts(processes, tmp_path):
+@pytest.mark.skipif(
+    any(stats.isup for name, stats in psutil.net_if_stats().items() if name != "lo"),
+    reason="a Ray cluster listens on every interface, so this needs a loopback-only namespace",
+)
+def test_a_two_node_cluster_with_no_shared_cache_shares_artefacts(processes, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")
     expected, port = expected_digests({}), free_port()
     Path("grid.toml").write_text(GRID)
     address, home = f"127.0.0.1:{port}", quiet_home(tmp_path / "home")

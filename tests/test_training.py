@@ -1,10 +1,13 @@
 import copy
+import threading
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
+from fbftl_flwr import compute
+from fbftl_flwr.cores import core_count
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.training.learner import Learner, LocalSettings, coral_loss
 from fbftl_flwr.training.pretrain import Schedule, augment
@@ -76,10 +79,20 @@ def test_training_on_embeddings_equals_training_through_the_frozen_backbone(cora
 
 
 def test_embeddings_do_not_depend_on_the_thread_count(plan, learner):
-    from fbftl_flwr.compute import threads
-
     results = []
     for count in (1, 2):
-        with threads(count):
+        with compute.threads(count):
             results.append(embed(learner.reference.fast.backbone, plan.data.test))
     assert torch.equal(*results)
+
+
+def test_chunks_finish_even_when_every_worker_is_waiting_for_their_caller():
+    release = threading.Event()
+    waiting = [compute._workers().submit(release.wait, 30) for _ in range(core_count())]
+    assert compute.map_chunks(abs, [-1, -2, -3], torch.device("cpu"), "") == [1, 2, 3]
+    release.set()
+    assert all(future.result() for future in waiting)
+
+
+def test_a_client_with_no_images_has_no_examples(plan, learner):
+    assert len(learner.examples(plan.data.test[:0])) == 0

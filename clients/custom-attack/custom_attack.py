@@ -17,7 +17,8 @@ from fbftl_flwr.training.learner import Learner, LocalSettings
 from fbftl_flwr.training.reference import Reference
 from fbftl_flwr.wire.records import from_record
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 BACKDOOR = Backdoor(Stripe(), target=0, poison_rate=0.3)
 
 

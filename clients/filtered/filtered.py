@@ -10,7 +10,8 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from fbftl_flwr.defenses import ConfidenceFilter
 from fbftl_flwr.strategies import RobustFedAvg
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 def digits(rows: slice) -> TensorDataset:

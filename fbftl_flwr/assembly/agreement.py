@@ -17,7 +17,7 @@ TRAINING = (
     *("model.name", "model.frozen", "model.head_layers", "model.input_size"),
     *("model.mean", "model.std", "clients.epochs", "clients.batch_size"),
     *("clients.learning_rate", "clients.momentum", "clients.coral"),
-    *("defense.filter", "defense.confidence"),
+    *("data.size", "defense.filter", "defense.confidence"),
 )
 SPLIT = (
     *("seed", "pretrain.seed", "pretrain.epochs", "clients.count", "evaluation.holdout"),

@@ -73,6 +73,8 @@ def federation_data(
         limit=data.limit,
     )
     public = split.public if separate is None else separate.training_part(seed)
+    for lacking in data.public_lacks:
+        public = public[public.labels != class_index(dataset.classes, lacking, "data.public_lacks")]
     private, test = split.private, split.test
     if held := scenario.evaluation.holdout:
         private, test = private[held:], private[:held]
@@ -108,7 +110,7 @@ def _partition(scenario: Scenario, dataset: Dataset, private: Samples) -> list[T
         return iid_partitions(len(private), count, scenario.seed)
     if scenario.data.partition == "dirichlet":
         return dirichlet_partitions(private.labels, count, scenario.data.alpha, scenario.seed)
-    present = dataset.owners[~dataset.is_test].unique()  # type: ignore[no-untyped-call]
+    present = dataset.owners[~dataset.is_test].unique()
     if any(not dataset.owner_names[owner] for owner in present):
         raise InputError(
             "data.partition: natural needs CLIENT/CLASS/image folders, or a client in every row"

@@ -48,7 +48,7 @@ class A3fl:
                 weight = self.unlearned_weight * _similarity(learner, arrays, unlearned)
                 models = [(model, 1.0), (learner.model(unlearned), weight)]
             with threads(1):
-                for batch in pixels.split(learner.settings.batch_size):  # type: ignore[no-untyped-call]
+                for batch in pixels.split(learner.settings.batch_size):
                     patch = patch.detach().requires_grad_()
                     loss = _loss(models, _stamp(batch, patch), context.target)
                     (gradient,) = torch.autograd.grad(loss, patch)

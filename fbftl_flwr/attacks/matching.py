@@ -64,7 +64,7 @@ def whole_matching(reference: Reference, target: int, *, by_image: bool) -> Dist
 
     def distance(pixels: Tensor) -> Tensor:
         if by_image:
-            return torch.stack([of_batch(image) for image in pixels.split(1)])  # type: ignore[no-untyped-call]
+            return torch.stack([of_batch(image) for image in pixels.split(1)])
         return of_batch(pixels).expand(len(pixels))
 
     return distance

@@ -76,4 +76,4 @@ def client(
         raise InputError(problem)
     from fbftl_flwr.engines.grpc_client import run_client
 
-    run_client(loaded, remote, partition, role and role.value)
+    run_client(loaded, remote, partition, role.value if role else None)

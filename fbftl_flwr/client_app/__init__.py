@@ -28,10 +28,11 @@ Handler = Callable[[Site, Message], Message]
 def build_client_app(find_site: Callable[[Message, Context], Site]) -> ClientApp:
     def guarded(handler: Handler) -> Callable[[Message, Context], Message]:
         def handle(message: Message, context: Context) -> Message:
+            site = None
             try:
-                return handler(find_site(message, context), message)
+                return handler(site := find_site(message, context), message)
             except Exception as error:  # The server records it, and the round goes on.
-                return _error_reply(message, error)
+                return _error_reply(message, error, private=not (site and site.simulated))
 
         return handle
 
@@ -42,9 +43,9 @@ def build_client_app(find_site: Callable[[Message, Context], Site]) -> ClientApp
     return client_app
 
 
-def _error_reply(message: Message, error: Exception) -> Message:
+def _error_reply(message: Message, error: Exception, *, private: bool) -> Message:
     log.debug("The client raised", exc_info=error)
-    if isinstance(error, InputError) and SEAT not in message.content:
+    if isinstance(error, InputError) and private:
         # The details name this client's files and classes, which the server must not learn.
         log.error("%s", error)
         key = str(error).partition(":")[0]

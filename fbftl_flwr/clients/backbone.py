@@ -1,6 +1,7 @@
 """The client's side of `FrozenBackbone`, for ordinary Flower clients."""
 
 from collections.abc import Callable
+from typing import cast
 
 from flwr.app import Array, ArrayRecord, Context, Message, RecordDict
 
@@ -18,7 +19,7 @@ def backbone_mod(
         return call_next(message, context)
     if (parcel := _shelf.open(message)) is None:
         return ask_for_parcel(message)
-    frozen = tuple(message.content.config_records[PARCEL_LABEL]["frozen"])  # type: ignore[arg-type]
+    frozen = tuple(cast("list[str]", message.content.config_records[PARCEL_LABEL]["frozen"]))
     names = [name for name in parcel.arrays if not name.startswith(EXTRA_PREFIX)]
     content = RecordDict(
         {
@@ -31,7 +32,7 @@ def backbone_mod(
         if set(head) == {name for name in names if not name.startswith(frozen)}:
             whole = {n: head[n] if n in head else Array(parcel.arrays[n]) for n in names}
             content[key] = ArrayRecord(whole)
-    reply = call_next(Message(content=content, metadata=message.metadata), context)
+    reply = call_next(Message(content=content, metadata=message.metadata), context)  # type: ignore[call-overload]
     if reply.has_content():
         for key, record in list(reply.content.array_records.items()):
             trained = {name: array for name, array in record.items() if not name.startswith(frozen)}

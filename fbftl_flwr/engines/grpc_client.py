@@ -87,7 +87,7 @@ class Connection:
         """Answer messages on one connection. True if the server said that the run is over."""
         outbox = queue.SimpleQueue[ClientMessage | None]()
         with self._channel() as channel:
-            stream = FlowerServiceStub(channel).Join(iter(outbox.get, None), metadata=self.headers)  # type: ignore[no-untyped-call]
+            stream = FlowerServiceStub(channel).Join(iter(outbox.get, None), metadata=self.headers)
             try:
                 for instruction in stream:
                     if not self._connected:

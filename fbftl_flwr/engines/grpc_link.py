@@ -53,15 +53,15 @@ def endpoint(
         raise InputError(
             f"--address: {address} is not loopback, so it needs TLS ({needed}) or --insecure"
         )
-    secret = token and _read(token, "--token-file").strip()
+    secret = _read(token, "--token-file").strip() if token else None
     if secret is not None and len(secret) < LEAST_TOKEN_BYTES:
         raise InputError(
             f"--token-file: the token must have at least {LEAST_TOKEN_BYTES} characters"
         )
     return Endpoint(
         address,
-        certificate and _read_pem(certificate, "--cert" if serving else "--ca"),
-        key and _read_pem(key, "--key"),
+        _read_pem(certificate, "--cert" if serving else "--ca") if certificate else None,
+        _read_pem(key, "--key") if key else None,
         secret,
     )
 

@@ -16,7 +16,7 @@ from flwr.app import Error, Message
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as MessageProto
 from flwr.proto.transport_pb2 import ClientMessage, ServerMessage
-from flwr.proto.transport_pb2_grpc import add_FlowerServiceServicer_to_server
+from flwr.proto.transport_pb2_grpc import FlowerServiceServicer, add_FlowerServiceServicer_to_server
 
 from fbftl_flwr.engines.futures_grid import FuturesGrid
 from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, SESSION_HEADER, TOKEN_HEADER, Endpoint
@@ -44,7 +44,7 @@ class Link:
     farewell: str | None = None  # Empty when the run has finished; otherwise why it must go.
 
 
-class GrpcGrid(FuturesGrid):
+class GrpcGrid(FuturesGrid, FlowerServiceServicer):
     def __init__(self, endpoint: Endpoint, clients: int, reply_bytes: int) -> None:
         super().__init__()
         self._token = endpoint.token
@@ -66,7 +66,7 @@ class GrpcGrid(FuturesGrid):
                 ),  # Or a second server would silently take half the clients.
             ],
         )
-        add_FlowerServiceServicer_to_server(self, self._server)  # type: ignore[no-untyped-call]
+        add_FlowerServiceServicer_to_server(self, self._server)
         try:
             if endpoint.certificate and endpoint.key:
                 credentials = grpc.ssl_server_credentials([(endpoint.key, endpoint.certificate)])
@@ -115,7 +115,7 @@ class GrpcGrid(FuturesGrid):
     def Join(self, replies: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:  # noqa: N802
         headers = dict(context.invocation_metadata())
         offered = headers.get(TOKEN_HEADER, b"")
-        if self._token and not hmac.compare_digest(bytes(offered), self._token):  # type: ignore[arg-type]
+        if self._token and not hmac.compare_digest(bytes(offered), self._token):
             log.warning("Refused %s: it does not hold the federation's token", context.peer())
             context.abort(
                 grpc.StatusCode.UNAUTHENTICATED, "the federation's token is missing or wrong"

@@ -41,7 +41,7 @@ def build_model(
             load_weights(backbone.network, spec.weights)
         width = _embedding_width(spec, backbone, image_shape)
         model = TransferModel(backbone, mlp([width, *hidden, classes]))
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     return model.eval()
 
 

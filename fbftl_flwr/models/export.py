@@ -17,7 +17,7 @@ def export(
 ) -> None:
     example = torch.zeros(2, *image_shape)
     # Export wants every tensor to own its storage in order, which channels-last weights do not.
-    model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model.to(memory_format=torch.contiguous_format)
     content = io.BytesIO()
     try:
         program = torch.export.export(

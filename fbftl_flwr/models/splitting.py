@@ -29,7 +29,7 @@ class MapOutput(nn.Module):
         features: Tensor = output["map"] if isinstance(output, dict) else output
         if features.ndim == 3:  # A transformer's tokens: the patches come last.
             side = math.isqrt(features.shape[1])
-            return features[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)  # type: ignore[no-untyped-call,no-any-return]
+            return features[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)  # type: ignore[no-any-return]
         if getattr(self.inner, "output_fmt", None) == "NHWC":
             return features.permute(0, 3, 1, 2)
         return features
@@ -67,9 +67,11 @@ def _up_to_last_map(network: nn.Module, probe: Tensor) -> nn.Module:
         nodes = get_graph_node_names(network)[1]
         outputs = create_feature_extractor(network, nodes).eval()(probe)
         maps = [node for node in nodes[1:] if _is_map(outputs[node])]
-        trunk: nn.Module = create_feature_extractor(network, {maps[-1]: "map"}) if maps else None
-    if trunk is None or not list(trunk.parameters()):
-        raise InputError("it makes no feature map")
+        if not maps:
+            raise InputError("it makes no feature map")
+        trunk: nn.Module = create_feature_extractor(network, {maps[-1]: "map"})
+    if not list(trunk.parameters()):
+        raise InputError("it learns no feature map")
     return trunk.eval()
 
 

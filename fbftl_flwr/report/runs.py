@@ -44,6 +44,10 @@ class Group:
     def complete(self) -> bool:
         return all(run.result.attack_complete for run in self.runs)
 
+    @property
+    def seeds(self) -> int:
+        return len({tuple(map(run.settings.get, SEEDS)) for run in self.runs})
+
     def rate(self, pick: Callable[[Result], Rate | None]) -> Rate | None:
         """The mean rate and bounds. Seeds may share test images, so they are not pooled."""
         rates = [rate for run in self.runs if (rate := pick(run.result))]

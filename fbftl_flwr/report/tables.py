@@ -43,7 +43,7 @@ def groups_table(groups: Sequence[Group]) -> Table:
     header += ["Across seeds", "No attackers", "Pre-trained"]
     rows = [
         [
-            *(group.attack, group.defence or NO_DEFENCE, str(len(group.runs))),
+            *(group.attack, group.defence or NO_DEFENCE, str(group.seeds)),
             *(percent(group.accuracy()), percent(group.accuracy("no_attackers"))),
             f"{rate.n:,}" if (rate := group.success("pretrained")) else ABSENT,
             _flagged(group, with_interval(group.success())),

@@ -10,7 +10,7 @@ from fbftl_flwr.scenario.schema import Scenario, Section
 
 
 def _fields(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
-    found = {}
+    found: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
             found |= _fields(type(field.default), f"{name}.")

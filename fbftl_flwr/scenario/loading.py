@@ -106,7 +106,7 @@ def validate(flat: Mapping[str, Any], *, check_paths: bool = True) -> Scenario:
     try:
         scenario = Scenario.model_validate(nest(known))
     except ValidationError as error:
-        found = {}
+        found: dict[str, str] = {}
         for detail in error.errors():
             key = ".".join(map(str, detail["loc"][:2]))
             message = detail["msg"].removeprefix("Value error, ")

@@ -42,6 +42,10 @@ def _one_of(known: Collection[str], *prefixes: str, plug_in: bool = True) -> Bef
     return BeforeValidator(check)
 
 
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def setting(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
@@ -76,6 +80,9 @@ class Data(Section):
     public_share: float = setting(0.5, "The share of training images that is public.", gt=0, lt=1)
     public_from_test: int = setting(
         0, "Take this many public images from the test part instead; they are not scored.", ge=0
+    )
+    public_lacks: Annotated[tuple[int | str, ...], BeforeValidator(_as_list)] = setting(
+        (), "Classes to leave out of the public part."
     )
     partition: Literal["iid", "dirichlet", "natural"] = setting(
         "iid", "`iid`, `dirichlet`, or `natural` for data that names each image's client."

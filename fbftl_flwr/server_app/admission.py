@@ -24,6 +24,10 @@ log = logging.getLogger(__name__)
 GREETING_SECONDS = 5.0
 
 
+class _PartitionError(InputError):
+    pass
+
+
 class DeployedRoster(Roster):
     """A grid with a `dismiss` method can send a misconfigured client away and wait for another.
 
@@ -40,7 +44,7 @@ class DeployedRoster(Roster):
         self._seats: dict[int, int] = {}
         self._greeted: set[int] = set()
         self._greetings: dict[str, int] = {}
-        self._refusals: list[str] = []
+        self._refusal: InputError | None = None
         self._assembled = False
 
     def assemble(self) -> None:
@@ -48,13 +52,14 @@ class DeployedRoster(Roster):
         log.info("Waiting for %d clients", clients.count)
         deadline = time.monotonic() + clients.connect_timeout
         while absent := sorted(set(self.get_node_ids()) - self.seats().keys()):
-            if self._refusals and self._dismiss is None:
-                raise InputError(self._refusals[0])
+            # Once every node has answered, the advice can name a partition that is really free.
+            if self._refusal and self._dismiss is None and not self._greetings:
+                raise InputError(self._explain(self._refusal))
             if time.monotonic() > deadline:
                 raise RunError(
                     f"After clients.connect_timeout, {clients.connect_timeout:g} s, no client "
                     f"holds partition {brief(', '.join(map(str, absent)), 80)}. "
-                    + (self._refusals[-1] if self._refusals else self._advice(absent[0]))
+                    + (self._explain(self._refusal) if self._refusal else self._advice())
                 )
             time.sleep(0.1)
         self._assembled = True
@@ -76,10 +81,10 @@ class DeployedRoster(Roster):
             try:
                 self._admit(node, reply)
             except InputError as error:
+                self._refusal = error
                 log.warning("Refused a client: %s", error)
-                self._refusals = [*self._refusals[-9:], str(error)]
                 if self._dismiss is not None:
-                    self._dismiss(node, str(error))
+                    self._dismiss(node, self._explain(error))
         return self._seats
 
     def _admit(self, node: int, reply: Message) -> None:
@@ -124,11 +129,16 @@ class DeployedRoster(Roster):
             problem = f"Two nodes claim partition {partition}"
         else:
             return partition
-        free = next((seat for seat in range(count) if seat not in self._seats), count - 1)
-        raise InputError(f"{problem}. {self._advice(free)}")
+        raise _PartitionError(problem)
 
-    def _advice(self, partition: int) -> str:
+    def _explain(self, refusal: InputError) -> str:
+        return (
+            f"{refusal}. {self._advice()}" if isinstance(refusal, _PartitionError) else str(refusal)
+        )
+
+    def _advice(self) -> str:
         count = self.scenario.clients.count
+        partition = next((seat for seat in range(count) if seat not in self._seats), count - 1)
         option = f'--node-config "partition-id={partition} num-partitions={count}"'
         if self._dismiss is not None:
             option = f"--partition {partition}"

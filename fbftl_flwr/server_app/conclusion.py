@@ -40,7 +40,7 @@ def conclude(plan: Plan, rounds: Rounds, model: Arrays, seconds: Seconds) -> Res
             pretrained=pretrained_success,
         )
     devices = {c: d for line in rounds.lines for c, d in line.attacked.devices.items()}
-    trained = under("model", rounds.attacked)
+    trained, probe = under("model", rounds.attacked), scorer.probe
     measured = during or [last.attacked]
     return Result(
         scenario=scenario.model_dump(mode="json"),
@@ -53,7 +53,7 @@ def conclude(plan: Plan, rounds: Rounds, model: Arrays, seconds: Seconds) -> Res
         ),
         attack_success=success,
         attack_complete=None if success is None else not (spoilt or absent or roster.warnings),
-        trigger=scorer.probe and scorer.probe.describe(trained, lpips=scenario.uses_lpips),
+        trigger=probe.describe(trained, lpips=scenario.uses_lpips) if probe else None,
         filter=None
         if scenario.defense.filter == "none"
         else ledger.filter_scores(measured, attackers),
@@ -65,7 +65,7 @@ def conclude(plan: Plan, rounds: Rounds, model: Arrays, seconds: Seconds) -> Res
         faults=faults,
         warnings=warnings,
         classes=list(plan.data.classes),
-        target=plan.backdoor and plan.data.classes[plan.backdoor.target],
+        target=plan.data.classes[plan.backdoor.target] if plan.backdoor else None,
         image_shape=list(plan.data.test.shape),
         seconds=seconds,
         environment=environment() | _hardware(scorer.learner.reference.device),

@@ -193,7 +193,7 @@ class RobustFedAvg(FedAvg):
         for content, count in zip(contents, counts, strict=True):
             for record in content.metric_records.values():
                 with suppress(KeyError):
-                    record[self.weighted_by_key] = min(record[self.weighted_by_key], count)  # type: ignore[type-var]
+                    record[self.weighted_by_key] = min(record[self.weighted_by_key], count)
         return call_guarded(own, contents, self.weighted_by_key)
 
 

@@ -148,7 +148,7 @@ class Learner:
         with threads(1):
             for index in torch.arange(len(examples)).split(self.settings.batch_size):
                 logits = module(examples.inputs(index))
-                F.cross_entropy(logits, examples.labels[index], reduction="sum").backward()  # type: ignore[no-untyped-call]
+                F.cross_entropy(logits, examples.labels[index], reduction="sum").backward()
         return [torch.zeros_like(p) if p.grad is None else p.grad for p in module.parameters()]
 
 

@@ -27,7 +27,7 @@ def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tens
 
     side = backbone.input_size or samples.shape[-1]
     chunks = spans(len(samples), chunk_size((side, side), device, at_32_pixels=64))
-    return torch.cat(map_chunks(embed_chunk, chunks, device, task))
+    return torch.cat(map_chunks(embed_chunk, chunks or [slice(0)], device, task))
 
 
 class Reference:

@@ -9,7 +9,8 @@ from sklearn.datasets import load_digits
 from fbftl_flwr.aggregators import Combined, Updates
 from fbftl_flwr.strategies import RobustFedAvg
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 IMAGES, LABELS = load_digits(return_X_y=True)
 
 

@@ -14,7 +14,8 @@ from fbftl_flwr.clients import backbone_mod
 from fbftl_flwr.strategies import FrozenBackbone, Pretraining
 from fbftl_flwr.training.pretrain import Schedule, fit
 
-server, client = ServerApp(), ClientApp(mods=[backbone_mod])
+server = ServerApp()
+client = ClientApp(mods=[backbone_mod])
 DIGITS = load_digits()
 IMAGES, LABELS = torch.tensor(DIGITS.data / 16).float(), torch.tensor(DIGITS.target)
 TEST, PUBLIC, PRIVATE = torch.arange(len(LABELS)).tensor_split([300, 1000])

@@ -9,7 +9,8 @@ from torch import nn
 
 from fbftl_flwr import aggregators, strategies  # Changed: was `import FedAvg`.
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 IMAGES, LABELS = map(torch.tensor, load_digits(return_X_y=True))
 
 

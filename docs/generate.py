@@ -1,0 +1,67 @@
+"""Rewrites each `<!-- generated: NAME -->` block in the manual from the code and the results."""
+
+import re
+from pathlib import Path
+
+import benchmark_tables
+import result_tables
+
+from fbftl_flwr.report.formats import markdown_rows
+from fbftl_flwr.scenario.keys import FIELDS
+from fbftl_flwr.scenario.methods import CATALOGUE
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.S)
+BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+
+
+def keys() -> str:
+    rows = []
+    for key, field in FIELDS.items():
+        unset = field.default in (None, (), {})
+        default = "" if unset else f"`{str(field.default).lower()}`"
+        bounds = [
+            f"{sign} {getattr(rule, name):g}"
+            for rule in field.metadata
+            for name, sign in BOUNDS.items()
+            if hasattr(rule, name)
+        ]
+        rows.append([f"`{key}`", default, ", ".join(bounds), field.description])
+    return markdown_rows(["Key", "Default", "Range", "Meaning"], rows)
+
+
+def methods() -> str:
+    sections = []
+    for title, entries in CATALOGUE.items():
+        rows = [
+            [
+                *(f"`{name}`", method.summary, method.source),
+                ", ".join(f"`{option}`" for option in method.options),
+                method.threat + " **Told f.**" * method.told_attackers,
+            ]
+            for name, method in entries.items()
+        ]
+        columns = zip(["Name", "What", "Source", "Options", "Assumes"], *rows, strict=True)
+        header, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
+        sections.append(f"## {title}\n\n{markdown_rows(header, rows)}")
+    return "\n".join(sections)
+
+
+def block(name: str) -> str:
+    kind, _, argument = name.partition("/")
+    if kind == "experiment":
+        return result_tables.experiment(argument)
+    module = {"benchmark": benchmark_tables, "result": result_tables}.get(kind)
+    return getattr(module, argument)() if module else {"keys": keys, "methods": methods}[name]()
+
+
+def pages() -> dict[Path, str]:
+    return {
+        path: BLOCK.sub(lambda m: f"{m[1]}{block(m[2])}{m[3]}", path.read_text(encoding="utf-8"))
+        for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    }
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        page.write_text(text, encoding="utf-8")

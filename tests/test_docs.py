@@ -1,0 +1,52 @@
+"""The manual's commands and code run, and its generated tables are current."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from support.images import needs_weights, pictures, write_folder
+from support.processes import ROOT, free_port
+
+BLOCK = re.compile(r"(<!-- not run[^\n]*\n)?```(\w+)\n(.*?)```", re.S)
+HUB_MODELS = ("timm/resnet18.a1_in1k", "timm/vit_small_patch14_dinov2.lvd142m")
+PAGES = [
+    "scenarios.md",
+    "extending.md",
+    "deployment.md",
+    pytest.param("own-data.md", marks=list(map(needs_weights, HUB_MODELS))),
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_page_runs_from_top_to_bottom(page, processes, tmp_path):
+    for seed, (part, count) in enumerate((("train", 8), ("test", 1))):
+        write_folder(tmp_path / "signs" / part, *pictures(count, seed=seed))
+    # The default port may be taken on the machine that runs the tests.
+    elsewhere = rf"\g<0> --address 127.0.0.1:{free_port()}"
+    for skipped, language, code in BLOCK.findall((ROOT / "docs" / page).read_text()):
+        if named := re.match(r"# file: (\S+)", code):
+            Path(named[1]).write_text(code)
+        elif language == "python":
+            processes.start(sys.executable, "-c", code).finish()
+        elif language == "sh" and not skipped:
+            processes.start("bash", "-ec", re.sub(r"fbftl (server|client)", elsewhere, code)).finish()
+    assert list(tmp_path.glob("runs/*/report.html"))
+
+
+def test_generated_tables_are_current(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    from generate import pages
+
+    stale = [path.name for path, text in pages().items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run `make docs`"
+
+
+def test_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/*.md")]:
+        for target, anchor in re.findall(r"\]\(([^)#]+)(?:#([^)]+))?\)", page.read_text()):
+            linked = page.parent / target
+            assert linked.exists(), f"{page.name}: {target}"
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+            assert not anchor or anchor in slugs, f"{page.name}: {target}#{anchor}"
