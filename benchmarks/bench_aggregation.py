@@ -62,7 +62,7 @@ def _one_size(clients: int, values: int, byzfl: object) -> Iterator[Row]:
         if plain:  # ByzFL takes a ready matrix and checks nothing.
             calls["byzfl"] = lambda plain=plain: plain(vectors)
         calls["one_read"] = vectors.max
-        if name == "Bulyan" and values > 200_000:  # Flower's loops over them in Python, for minutes.
+        if name == "Bulyan" and values > 200_000:  # Flower's would take minutes.
             del calls["flower"]
         seconds = side_by_side(15 if clients * values < 5e7 else 3, receive, **calls)
         if name not in ("Bulyan", "Krum"):  # Flower selects otherwise, and in float32.

@@ -18,7 +18,9 @@ from fbftl_flwr.training.pretrain import pretrain
 from fbftl_flwr.training.reference import embed
 
 
-def run(arguments: Namespace, scratch: Path, device: str = "cpu", images: int = 512) -> Iterator[Row]:
+def run(
+    arguments: Namespace, scratch: Path, device: str = "cpu", images: int = 512
+) -> Iterator[Row]:
     plan, learner = pretrained(arguments, device)
     reference, samples = learner.reference, plan.data.public[:images]
     plain, pictures = eager.Plain(reference.model), eager.Pictures(samples.images, samples.labels)
@@ -42,9 +44,18 @@ def run(arguments: Namespace, scratch: Path, device: str = "cpu", images: int = 
     )
     ours, theirs = (reference.model.head(each).argmax(dim=1) for each in features.values())
     agreement = (ours == theirs).float().mean().item()
-    yield {"work": "embedding", "images": len(samples), "flops": flops, "agreement": agreement, **seconds}
+    yield {
+        "work": "embedding",
+        "images": len(samples),
+        "flops": flops,
+        "agreement": agreement,
+        **seconds,
+    }
 
-    model, schedule = copy.deepcopy(plan.pretrainer.initial), replace(plan.pretrainer.schedule, epochs=1)
+    model, schedule = (
+        copy.deepcopy(plan.pretrainer.initial),
+        replace(plan.pretrainer.schedule, epochs=1),
+    )
     student = eager.Plain(model).train()
     optimiser = torch.optim.SGD(student.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
     augmented = eager.Pictures(samples.images, samples.labels, augment=True)

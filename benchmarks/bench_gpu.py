@@ -17,7 +17,15 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     (scratch / "cache").mkdir()
     (scratch / "cache" / "downloads").symlink_to(cache.folder("downloads"))
     settings = options({"data.source": arguments.cifar10, "device": "cuda"})
-    measured = timed("fbftl", "run", EXPERIMENT, *settings, "--out", scratch / "out", FBFTL_CACHE=scratch / "cache")
+    measured = timed(
+        "fbftl",
+        "run",
+        EXPERIMENT,
+        *settings,
+        "--out",
+        scratch / "out",
+        FBFTL_CACHE=scratch / "cache",
+    )
     result = load_result(scratch / "out")
     yield {
         "work": "whole experiment",

@@ -28,5 +28,8 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
             command = ["fbftl", "run", "--out", scratch / f"{count}-{state}"]
             command += options(SETTINGS | {"data.source": folder})
             measured = timed(*command, FBFTL_CACHE=scratch / f"cache-{count}")
-            row |= {f"{state}_seconds": round(measured.seconds, 1), f"{state}_peak_mb": measured.peak_mb}
+            row |= {
+                f"{state}_seconds": round(measured.seconds, 1),
+                f"{state}_peak_mb": measured.peak_mb,
+            }
         yield row

@@ -11,7 +11,11 @@ from measure import ROOT, Row, Timed, background, flwr_run, free_address, spread
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
-    for work, status in (("--help", 0), ("run --set round=3", 2), ("run --set defense.aggregator=bulyan", 2)):
+    for work, status in (
+        ("--help", 0),
+        ("run --set round=3", 2),
+        ("run --set defense.aggregator=bulyan", 2),
+    ):
         runs = [timed("fbftl", *work.split(), status=status) for _ in range(7)]
         yield {"work": f"fbftl {work}", "seconds": spread([each.seconds for each in runs])}
 
@@ -33,7 +37,10 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
         "Python": (3, command(sys.executable, "-c", python)),
         "`fbftl sweep`, one cell": (1, command("fbftl", "sweep", grid, "--out")),
         "`--engine ray`": (1, command("fbftl", "run", "--engine", "ray", "--out")),
-        "`flwr run`": (1, lambda out, cache: flwr_run(ROOT, scratch, 10, {"out": str(out)}, FBFTL_CACHE=cache)),
+        "`flwr run`": (
+            1,
+            lambda out, cache: flwr_run(ROOT, scratch, 10, {"out": str(out)}, FBFTL_CACHE=cache),
+        ),
         "gRPC, 11 processes": (1, grpc),
     }
     digests = set()

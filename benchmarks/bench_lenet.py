@@ -27,8 +27,9 @@ FLPOISON = (
     "-num_clients 10 -num_adv 4 -att BadNets"
 )
 BACKFED = (
-    f"main.py --config-name emnist dataset=MNIST checkpoint=null num_rounds={ROUNDS} num_clients=10 "
-    "num_clients_per_round=10 partitioner=uniform training_mode=sequential num_workers=0 "
+    f"main.py --config-name emnist dataset=MNIST checkpoint=null num_rounds={ROUNDS} "
+    "num_clients=10 num_clients_per_round=10 "
+    "partitioner=uniform training_mode=sequential num_workers=0 "
     "pin_memory=false client_config.local_epochs=1 client_config.lr=0.01 "
     "client_config.mixed_precision=false aggregator_config.unweighted_fedavg.eta=1 "
     "atk_config.dataset=MNIST atk_config.num_classes=10 atk_config.fraction_adversaries=0.4 "
@@ -54,14 +55,25 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     (scratch / "cache" / "downloads").symlink_to(cache.folder("downloads"))
     for model, settings in models.items():
         for side in ("ours, with its control twin", "ours, twin cached"):
-            command = ["fbftl", "run", *options(OURS | settings), "--out", scratch / f"{model} {side}"]
+            command = [
+                "fbftl",
+                "run",
+                *options(OURS | settings),
+                "--out",
+                scratch / f"{model} {side}",
+            ]
             measured = timed(*command, FBFTL_CACHE=scratch / "cache")
             yield _row(side, model, measured, r"Round \d+/\d+: accuracy ([\d.]+)%", 100)
     if arguments.flpoison:
-        measured = timed(_python(arguments.flpoison), *FLPOISON.split(), cwd=arguments.flpoison)
+        # It logs only to a file.
+        follow = f'"$0" {FLPOISON} -o "$1" & tail -F -s 0.01 --pid $! "$1"'
+        command = ["sh", "-c", follow, _python(arguments.flpoison), scratch / "flpoison.txt"]
+        measured = timed(*command, cwd=arguments.flpoison)
         yield _row("FLPoison", "lenet", measured, r"Test Acc: ([\d.]+)", 1)
     if arguments.backfed:
-        measured = timed(_python(arguments.backfed), *BACKFED.split(), cwd=arguments.backfed, COLUMNS=400)
+        measured = timed(
+            _python(arguments.backfed), *BACKFED.split(), cwd=arguments.backfed, COLUMNS=400
+        )
         yield _row("BackFed", "wide", measured, r"test_clean_acc\W+([\d.]+)", 1)
 
 
@@ -74,7 +86,8 @@ def _row(side: str, model: str, measured: Timed, accuracy: str, scale: float) ->
     marks = [(when, found) for when, line in measured.lines if (found := re.search(accuracy, line))]
     marks = marks[-ROUNDS:]
     return {
-        **{"side": side, "model": model},
+        "side": side,
+        "model": model,
         "round_seconds": spread([after - before for (before, _), (after, _) in pairwise(marks)]),
         "accuracy": round(float(marks[-1][1][1]) / scale, 4),
         "peak_mb": measured.peak_mb,

@@ -16,5 +16,7 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     (scratch / "grid.toml").write_text(experiments()[EXPERIMENT].read_text() + axes)
     settings = options({"data.source": arguments.cifar10, "rounds": 20, "clients.attackers": 1})
     for state in ("filling the cache", "cached"):
-        measured = timed("fbftl", "sweep", scratch / "grid.toml", *settings, "--out", scratch / state)
+        measured = timed(
+            "fbftl", "sweep", scratch / "grid.toml", *settings, "--out", scratch / state
+        )
         yield {"state": state, "seconds": round(measured.seconds, 1), "peak_mb": measured.peak_mb}

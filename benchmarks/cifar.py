@@ -11,5 +11,7 @@ EXPERIMENT = "fb-ftl-cifar10"
 
 
 def pretrained(arguments: Namespace, device: str = "cpu") -> tuple[Plan, Learner]:
-    plan = make_plan(load_scenario(EXPERIMENT, {"data.source": arguments.cifar10, "device": device}))
+    plan = make_plan(
+        load_scenario(EXPERIMENT, {"data.source": arguments.cifar10, "device": device})
+    )
     return plan, build_learner(plan.scenario, plan.pretrainer.model(), plan.data.shared())

@@ -104,7 +104,9 @@ def _start(command: Sequence[object], cwd: Path | None, environment: dict, outpu
     )
 
 
-def timed(*command: object, cwd: Path | None = None, status: int = 0, **environment: object) -> Timed:
+def timed(
+    *command: object, cwd: Path | None = None, status: int = 0, **environment: object
+) -> Timed:
     peaks, done = [0.0], threading.Event()
 
     def watch() -> None:
@@ -127,7 +129,9 @@ def free_address() -> str:
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
-def flwr_run(app: Path, scratch: Path, nodes: int, config: dict[str, Any], **environment: object) -> Timed:
+def flwr_run(
+    app: Path, scratch: Path, nodes: int, config: dict[str, Any], **environment: object
+) -> Timed:
     """`flwr run` on a private SuperLink, whose own start is not timed."""
     home, address = scratch / f"flower-{time.monotonic_ns()}", free_address()
     home.mkdir()
@@ -146,5 +150,14 @@ def flwr_run(app: Path, scratch: Path, nodes: int, config: dict[str, Any], **env
             time.sleep(0.1)
         run_config = " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
         federation = f"num-supernodes={nodes} client-resources-num-cpus=1"
-        command = ["flwr", "run", app, "--stream", "-c", run_config, "--federation-config", federation]
+        command = [
+            "flwr",
+            "run",
+            app,
+            "--stream",
+            "-c",
+            run_config,
+            "--federation-config",
+            federation,
+        ]
         return timed(*command, FLWR_HOME=home)

@@ -21,7 +21,9 @@ def _has(runs: pd.DataFrame, column: str) -> bool:
 
 
 def _rate(runs: pd.DataFrame, model: str) -> str:
-    rate, low, high = (_mean(runs, f"attack_success.{model}.{end}") for end in ("rate", "low", "high"))
+    rate, low, high = (
+        _mean(runs, f"attack_success.{model}.{end}") for end in ("rate", "low", "high")
+    )
     return rate and f"{rate} ({low}-{high})"
 
 
@@ -66,17 +68,23 @@ def experiment(name: str) -> str:
     header = [column for column in rows[0] if any(row[column] for row in rows)]
     table = markdown_rows(header, [[row[column] for column in header] for row in rows])
     begun = {row[axes[0]] for row in rows}
-    names = dict.fromkeys(" ".join(labels) if labels[0] in begun else labels[0] for labels in absent)
+    names = dict.fromkeys(
+        " ".join(labels) if labels[0] in begun else labels[0] for labels in absent
+    )
     return table + (f"\nNot run: {', '.join(names)}.\n" if absent else "")
 
 
 def poster() -> str:
     runs = pd.read_csv(RESULTS / "rg-fedavg-table1.csv").query("`defense.filter` == 'confidence'")
-    rows = [["The poster's Table I", "2,394", "6", "1,905", "55,695", "96.8", "55.7", "99.75", "71.5"]]
+    rows = [
+        ["The poster's Table I", "2,394", "6", "1,905", "55,695", "96.8", "55.7", "99.75", "71.5"]
+    ]
     for name, prefix in (("all", "filter"), ("the four attacked", "filter.attacked_clients")):
         kinds = ("poisoned_dropped", "poisoned_kept", "clean_dropped", "clean_kept")
         counts = [f"{runs[f'{prefix}.confusion.{kind}'].mean():,.0f}" for kind in kinds]
-        scores = [_mean(runs, f"{prefix}.{score}") for score in ("accuracy", "precision", "recall", "f1")]
+        scores = [
+            _mean(runs, f"{prefix}.{score}") for score in ("accuracy", "precision", "recall", "f1")
+        ]
         rows.append([f"Ours, {name} clients", *counts, *scores])
     header = ["", "Poisoned, dropped", "Poisoned, kept", "Clean, dropped", "Clean, kept"]
     return markdown_rows([*header, "Accuracy", "Precision", "Recall", "F1"], rows)

@@ -10,6 +10,8 @@ from fbftl_flwr import aggregators as rules
 from fbftl_flwr.aggregators import Layout, Updates
 from fbftl_flwr.aggregators.flame import majority_cluster
 from fbftl_flwr.aggregators.foolsgold import learning_rates
+from fbftl_flwr.aggregators.matrix import Differences, Layer
+from fbftl_flwr.aggregators.sorting import NETWORK_ROWS, sorted_columns
 from fbftl_flwr.scenario.methods import AGGREGATORS
 
 every_rule = pytest.mark.parametrize("name", RULES)
@@ -135,6 +137,22 @@ def test_the_threaded_path_matches_numpy():
     rows = np.random.default_rng(0).normal(size=(10, 300_001))
     np.testing.assert_allclose(step(rules.Median(), rows).update, np.median(rows, axis=0))
     np.testing.assert_allclose(step(rules.Mean(), rows).update, rows.mean(axis=0), atol=1e-12)
+
+
+@pytest.mark.parametrize("count", range(1, NETWORK_ROWS + 2))
+def test_every_column_of_zeros_and_ones_is_sorted_and_so_any_column_is(count):
+    block = (np.arange(2**count) >> np.arange(count)[:, None] & 1).astype(np.float32)
+    np.testing.assert_array_equal(sorted_columns(block.copy()), np.sort(block, axis=0).T)
+
+
+@pytest.mark.parametrize(
+    "span", [slice(None), slice(2, 9), slice(4, 5), slice(0, None, 5), slice(11, 13)]
+)
+def test_blocks_cross_the_borders_between_arrays(span):
+    rows, start = np.random.default_rng(0).normal(size=(3, 14)), np.arange(14.0)
+    parts = [slice(0, 3), slice(3, 3), slice(3, 4), slice(4, 11), slice(11, 14)]
+    differences = Differences([Layer(start[part], list(rows[:, part])) for part in parts])
+    np.testing.assert_array_equal(differences.columns(span), (rows - start)[:, span])
 
 
 def test_rfa_converges_to_the_geometric_median():

@@ -69,7 +69,9 @@ def test_the_split_is_the_papers_and_follows_the_seed():
     assert data.test.digest == federated({}).test.digest != federated({"seed": 1}).test.digest
     assert len(federated({"data.limit": 100}).private) == 50
     assert len(federated({"pretrain.epochs": 0, "attack.name": "none"}).private) == 1438
-    assert set(federated({"data.public_lacks": [5, "7"]}).public.labels.tolist()) == {*range(10)} - {5, 7}
+    assert set(federated({"data.public_lacks": [5, "7"]}).public.labels.tolist()) == {
+        *range(10)
+    } - {5, 7}
     reseeded = federated({"seed": 1, "pretrain.seed": 0})
     assert reseeded.public.digest == data.public.digest
     assert reseeded.client(0).digest != data.client(0).digest

@@ -30,7 +30,9 @@ def test_the_page_runs_from_top_to_bottom(page, processes, tmp_path):
         elif language == "python":
             processes.start(sys.executable, "-c", code).finish()
         elif language == "sh" and not skipped:
-            processes.start("bash", "-ec", re.sub(r"fbftl (server|client)", elsewhere, code)).finish()
+            processes.start(
+                "bash", "-ec", re.sub(r"fbftl (server|client)", elsewhere, code)
+            ).finish()
     assert list(tmp_path.glob("runs/*/report.html"))
 
 
@@ -38,7 +40,9 @@ def test_generated_tables_are_current(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "docs")
     from generate import pages
 
-    stale = [path.name for path, text in pages().items() if path.read_text(encoding="utf-8") != text]
+    stale = [
+        path.name for path, text in pages().items() if path.read_text(encoding="utf-8") != text
+    ]
     assert not stale, "run `make docs`"
 
 

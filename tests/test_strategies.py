@@ -126,6 +126,11 @@ def test_an_inflated_count_weighs_no_more_than_the_cap(name, caplog):
     assert "capped at 100" in caplog.text
 
 
+def test_our_encoding_is_flowers():
+    for name, array in to_record(WHOLE).items():
+        assert array == Array(WHOLE[name])
+
+
 def test_the_cap_holds_with_two_clients():
     strategy = robust(Mean())
     play(strategy, MODEL, [content(MODEL, 10), content(MODEL, 1e12)])

@@ -36,7 +36,9 @@ def network(arrays: ArrayRecord) -> Plain:
 def train(message: Message, context: Context) -> Message:
     model = network(message.content["arrays"])
     mine = pictures(context.run_config["folder"], str(context.node_config["partition-id"]))
-    train_epoch(model, DataLoader(mine, 64, shuffle=True), torch.optim.SGD(model.head.parameters(), 0.1))
+    train_epoch(
+        model, DataLoader(mine, 64, shuffle=True), torch.optim.SGD(model.head.parameters(), 0.1)
+    )
     content = {"arrays": ArrayRecord(model.state_dict())}
     content["metrics"] = MetricRecord({"num-examples": len(mine)})
     return Message(RecordDict(content), reply_to=message)

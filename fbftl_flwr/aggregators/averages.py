@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbftl_flwr.aggregators.base import Combined, Floats, Updates
+from fbftl_flwr.aggregators.base import Combined, Updates
 from fbftl_flwr.aggregators.linalg import (
     clip_factors,
-    map_blocks,
     normalised,
     row_norms,
     weighted_sum,
 )
+from fbftl_flwr.aggregators.matrix import Floats
 from fbftl_flwr.errors import InputError
 
 
@@ -22,7 +22,7 @@ class Mean:
 
     def aggregate(self, updates: Updates) -> Combined:
         shares = normalised(updates.counts)
-        return Combined(weighted_sum(updates.matrix, shares), shares)
+        return Combined(weighted_sum(updates.differences, shares), shares)
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Clip:
             raise InputError("Clip needs a positive norm, and noise that is not negative")
 
     def aggregate(self, updates: Updates) -> Combined:
-        norms = row_norms(updates.matrix)
+        norms = row_norms(updates.differences)
         bound = float(np.median(norms)) if self.norm is None else self.norm
         weights = normalised(updates.counts) * clip_factors(norms, bound)
-        update = weighted_sum(updates.matrix, weights)
+        update = weighted_sum(updates.differences, weights)
         if self.noise:
             update += updates.rng.normal(0, self.noise, len(update))
         return Combined(update, normalised(weights))
@@ -58,11 +58,11 @@ class Rfa:
 
     def aggregate(self, updates: Updates) -> Combined:
         shares = normalised(updates.counts)
-        centre = weighted_sum(updates.matrix, shares)
+        centre = weighted_sum(updates.differences, shares)
         for _ in range(self.iterations):
-            distances = row_norms(updates.matrix - centre)
+            distances = row_norms(updates.differences, centre)
             shares = normalised(updates.counts / np.maximum(self.smoothing, distances))
-            centre = weighted_sum(updates.matrix, shares)
+            centre = weighted_sum(updates.differences, shares)
         return Combined(centre, shares)
 
 
@@ -87,5 +87,5 @@ class Rlr:
             return votes
 
         mean = Mean().aggregate(updates)
-        agreed = np.concatenate(map_blocks(agreement, updates.matrix)) >= threshold
+        agreed = updates.differences.reduce_columns(agreement) >= threshold
         return Combined(np.where(agreed, mean.update, -mean.update), mean.shares)

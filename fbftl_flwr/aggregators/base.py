@@ -3,15 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fbftl_flwr.aggregators.matrix import Differences, Floats, Layer
 from fbftl_flwr.errors import InputError
 from fbftl_flwr.hashing import Arrays
 
-Floats = NDArray[np.floating[Any]]
 Sender = int | str
 
 
@@ -34,9 +35,9 @@ class Layout:
 
 @dataclass(frozen=True)
 class Updates:
-    """One round's checked replies: row i is `senders[i]`'s weights minus the global ones."""
+    """One round's checked replies."""
 
-    matrix: Floats
+    differences: Differences
     senders: Sequence[Sender]
     counts: Floats
     model: Arrays
@@ -51,7 +52,7 @@ class Updates:
         matrix = np.asarray(rows) + 0.0
         clients, width = matrix.shape
         return cls(
-            matrix,
+            Differences([Layer(np.zeros(width, matrix.dtype), list(matrix))]),
             senders=range(clients),
             counts=np.ones(clients) if counts is None else np.asarray(counts, dtype=float),
             model={"weights": np.zeros(width)},
@@ -62,7 +63,12 @@ class Updates:
         )
 
     def __len__(self) -> int:
-        return len(self.matrix)
+        return len(self.differences)
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """Row i is `senders[i]`'s weights minus the global ones."""
+        return self.differences.columns(slice(None))
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fbftl_flwr.aggregators.base import Combined, Floats, ToldAttackers, Updates
-from fbftl_flwr.aggregators.linalg import map_blocks, normalised
+from fbftl_flwr.aggregators.base import Combined, ToldAttackers, Updates
+from fbftl_flwr.aggregators.linalg import normalised
+from fbftl_flwr.aggregators.matrix import Differences, Floats
+from fbftl_flwr.aggregators.sorting import sorted_columns
 
 # Shares are only a diagnostic, so on large models they come from evenly spaced coordinates.
 SHARE_COORDINATES = 2048
@@ -32,30 +33,21 @@ def around_median(ordered: Floats, keep: int) -> Floats:
     return nearest
 
 
-def average_window(
-    matrix: Floats, window: Window, rows: NDArray[np.intp] | slice = slice(None)
-) -> Combined:
-    """Average each coordinate's window over the given rows; the other rows get no share."""
-
-    def kept(block: Floats) -> Floats:
-        ordered = np.array(block[rows].T, order="C")
-        ordered.sort(axis=1)  # Vectorised, and several times faster than np.median's partition.
-        return window(ordered)
-
+def average_window(rows: Differences, window: Window) -> Combined:
     def average(block: Floats) -> Floats:
-        values = kept(block)
+        values = window(sorted_columns(block))
         mean: Floats = np.einsum("ij->i", values) / values.shape[1]
         return mean
 
-    sample = matrix[:, :: -(-matrix.shape[1] // SHARE_COORDINATES)]
-    bounds = kept(sample)
-    inside = (sample[rows] >= bounds[:, 0]) & (sample[rows] <= bounds[:, -1])
+    sample = rows.columns(slice(None, None, -(-rows.width // SHARE_COORDINATES)))
+    ordered = sorted_columns(sample.copy())
+    bounds = window(ordered)
+    inside = (sample >= bounds[:, 0].copy()) & (sample <= bounds[:, -1].copy())
     # Coordinates on which all agree, such as those of dead units, say nothing about anyone.
-    contested = np.ptp(sample[rows], axis=0) > 0
-    inside = inside[:, contested] if contested.any() else inside
-    shares = np.zeros(len(matrix))
-    shares[rows] = normalised((inside / inside.sum(axis=0)).sum(axis=1))
-    return Combined(np.concatenate(map_blocks(average, matrix)), shares)
+    contested = ordered[:, 0] < ordered[:, -1]
+    weights = (contested if contested.any() else 1) / inside.sum(axis=0)
+    shares = normalised(np.einsum("ij,j->i", inside, weights))
+    return Combined(rows.reduce_columns(average), shares)
 
 
 @dataclass(frozen=True)
@@ -63,7 +55,7 @@ class Median:
     """Coordinate-wise, with the two middle values averaged for an even count (Yin et al. 2018)."""
 
     def aggregate(self, updates: Updates) -> Combined:
-        return average_window(updates.matrix, partial(middle, keep=2 - len(updates) % 2))
+        return average_window(updates.differences, partial(middle, keep=2 - len(updates) % 2))
 
 
 @dataclass(frozen=True)
@@ -73,7 +65,7 @@ class TrimmedMean(ToldAttackers):
     def aggregate(self, updates: Updates) -> Combined:
         self.require_enough(updates)
         keep = len(updates) - 2 * self.attackers
-        return average_window(updates.matrix, partial(middle, keep=keep))
+        return average_window(updates.differences, partial(middle, keep=keep))
 
 
 @dataclass(frozen=True)
@@ -83,4 +75,4 @@ class AroundMedian(ToldAttackers):
     def aggregate(self, updates: Updates) -> Combined:
         self.require_enough(updates)
         keep = len(updates) - self.attackers
-        return average_window(updates.matrix, partial(around_median, keep=keep))
+        return average_window(updates.differences, partial(around_median, keep=keep))

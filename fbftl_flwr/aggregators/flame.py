@@ -6,8 +6,16 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fbftl_flwr.aggregators.base import Combined, Floats, Updates
-from fbftl_flwr.aggregators.linalg import clip_factors, cosines, gram, normalised, weighted_sum
+from fbftl_flwr.aggregators.base import Combined, Updates
+from fbftl_flwr.aggregators.linalg import (
+    clip_factors,
+    cosines,
+    gram,
+    inner_products,
+    normalised,
+    weighted_sum,
+)
+from fbftl_flwr.aggregators.matrix import Floats
 from fbftl_flwr.errors import InputError
 
 # HDBSCAN works with 1 / distance, so identical updates need a floor.
@@ -51,16 +59,16 @@ class Flame:
             raise InputError('Flame needs noise >= 0, and compare="updates" or "weights"')
 
     def aggregate(self, updates: Updates) -> Combined:
-        products = gram(updates.matrix)
+        products = gram(updates.differences)
         norms = np.sqrt(np.diag(products))
         if self.compare == "weights":
             start = updates.layout.flatten(updates.model).astype(np.float64)
-            along = np.einsum("ij,j->i", updates.matrix, start)
+            along = inner_products(updates.differences, start)
             products = products + np.add.outer(along, along) + np.einsum("i,i", start, start)
         admitted, note = majority_cluster(1 - cosines(products))
         bound = float(np.median(norms))
         weights = normalised(admitted.astype(float)) * clip_factors(norms, bound)
-        update = weighted_sum(updates.matrix, weights)
+        update = weighted_sum(updates.differences, weights)
         if admitted.any() and self.noise:
             update += updates.rng.normal(0, self.noise * bound, len(update))
         return Combined(update, normalised(weights), note)

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fbftl_flwr.aggregators.base import Combined, Updates
-from fbftl_flwr.aggregators.linalg import normalised, reciprocal, row_norms, weighted_sum
+from fbftl_flwr.aggregators.linalg import (
+    inner_products,
+    normalised,
+    reciprocal,
+    row_norms,
+    weighted_sum,
+)
 from fbftl_flwr.errors import RunError
 from fbftl_flwr.hashing import Arrays
 
@@ -27,10 +33,10 @@ class FLTrust:
         root = trained.astype(np.float64) - updates.layout.flatten(updates.model)
         if not np.isfinite(root).all():
             raise RunError("FLTrust: the server's own training diverged")
-        inverse_norms = reciprocal(row_norms(updates.matrix))
+        inverse_norms = reciprocal(row_norms(updates.differences))
         # The root's norm is common to all cosines, and drops out of the shares.
-        trust = np.maximum(0, np.einsum("ij,j->i", updates.matrix, root) * inverse_norms)
+        trust = np.maximum(0, inner_products(updates.differences, root) * inverse_norms)
         shares = normalised(trust)
-        directions = weighted_sum(updates.matrix, shares * inverse_norms)
+        directions = weighted_sum(updates.differences, shares * inverse_norms)
         note = "" if shares.any() else "no update agreed with the server's; the model is unchanged"
-        return Combined(directions * float(row_norms(root[None])[0]), shares, note)
+        return Combined(directions * float(np.sqrt(np.square(root).sum())), shares, note)

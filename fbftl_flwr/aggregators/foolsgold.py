@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbftl_flwr.aggregators.base import Combined, Floats, Layout, Updates
-from fbftl_flwr.aggregators.linalg import cosines, gram, normalised, weighted_sum
+from fbftl_flwr.aggregators.base import Combined, Layout, Updates
+from fbftl_flwr.aggregators.linalg import cosines, normalised, weighted_sum
+from fbftl_flwr.aggregators.matrix import Floats
 
 
 def learning_rates(similarity: Floats) -> Floats:
@@ -36,11 +37,11 @@ class FoolsGold:
 
     def aggregate(self, updates: Updates) -> Combined:
         state = dict(updates.state)
-        indicative = updates.matrix[:, _last_matrix(updates.layout)].astype(np.float64)
+        indicative = updates.differences.columns(_last_matrix(updates.layout)).astype(np.float64)
         for sender, row in zip(updates.senders, indicative, strict=True):
             state[str(sender)] = state.get(str(sender), 0) + row
         histories = np.stack([state[str(sender)] for sender in updates.senders])
-        rates = learning_rates(cosines(gram(histories)))
-        update = weighted_sum(updates.matrix, rates / len(updates))
+        rates = learning_rates(cosines(histories @ histories.T))
+        update = weighted_sum(updates.differences, rates / len(updates))
         note = "" if rates.any() else "all histories are alike; the model is unchanged"
         return Combined(update, normalised(rates), note, state)

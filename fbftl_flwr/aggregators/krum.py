@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from fbftl_flwr.aggregators.base import Combined, Floats, ToldAttackers, Updates
+from fbftl_flwr.aggregators.base import Combined, ToldAttackers, Updates
 from fbftl_flwr.aggregators.coordinates import around_median, average_window
 from fbftl_flwr.aggregators.linalg import gram, squared_distances, weighted_sum
+from fbftl_flwr.aggregators.matrix import Floats
 from fbftl_flwr.errors import InputError
 
 
@@ -35,11 +36,11 @@ class Krum(ToldAttackers):
 
     def aggregate(self, updates: Updates) -> Combined:
         self.require_enough(updates)
-        ranking = krum_ranking(squared_distances(gram(updates.matrix)), self.attackers)
+        ranking = krum_ranking(squared_distances(gram(updates.differences)), self.attackers)
         best = ranking[: self.selected(len(updates))]
         shares = np.zeros(len(updates))
         shares[best] = 1 / len(best)
-        return Combined(weighted_sum(updates.matrix, shares), shares)
+        return Combined(weighted_sum(updates.differences, shares), shares)
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,17 @@ class Bulyan(ToldAttackers):
 
     def aggregate(self, updates: Updates) -> Combined:
         self.require_enough(updates)
-        distances = squared_distances(gram(updates.matrix))
+        distances = squared_distances(gram(updates.differences))
         left = np.arange(len(updates))
         while len(left) > 2 * self.attackers:
             winner = krum_ranking(distances[left][:, left], self.attackers)[0]
             left = np.delete(left, winner)
         selected = np.setdiff1d(np.arange(len(updates)), left)
         keep = len(selected) - 2 * self.attackers
-        return average_window(updates.matrix, partial(around_median, keep=keep), selected)
+        rows = updates.differences.of_rows(selected)
+        combined, shares = (
+            average_window(rows, partial(around_median, keep=keep)),
+            np.zeros(len(updates)),
+        )
+        shares[selected] = combined.shares
+        return Combined(combined.update, shares)

@@ -1,61 +1,45 @@
-"""Passes over a matrix of updates, in column blocks that stay in the processor's cache."""
-
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+"""Sums, norms and angles of updates."""
 
 import numpy as np
 
-from fbftl_flwr.aggregators.base import Floats
-from fbftl_flwr.cores import core_count
+from fbftl_flwr.aggregators.matrix import Differences, Floats
 
-Output = TypeVar("Output")
-
-BLOCK_VALUES = 2**17
 # Shorter updates count as zero: scaling them up to unit length would overflow float32.
 NEGLIGIBLE_NORM = 1e-18
 
 
-def blocks(matrix: Floats, least_width: int = 128) -> list[Floats]:
-    width = max(least_width, BLOCK_VALUES // len(matrix))
-    return [matrix[:, start : start + width] for start in range(0, matrix.shape[1], width)]
-
-
-def map_blocks(function: Callable[[Floats], Output], matrix: Floats) -> list[Output]:
-    """NumPy lets go of the interpreter while it works, so threads use every core."""
-    parts = blocks(matrix)
-    if len(parts) < 8:
-        return [function(part) for part in parts]
-    workers = core_count()
-    size = -(-len(parts) // workers)
-    groups = [parts[start : start + size] for start in range(0, len(parts), size)]
-    with ThreadPoolExecutor(workers) as pool:
-        done = pool.map(lambda group: [function(part) for part in group], groups)
-        return [output for outputs in done for output in outputs]
-
-
-def weighted_sum(matrix: Floats, weights: Floats) -> Floats:
+def weighted_sum(rows: Differences, weights: Floats) -> Floats:
     """With einsum, whose sums do not depend on BLAS's thread count."""
-    if np.count_nonzero(weights) == 1:
-        row = np.flatnonzero(weights)[0]
-        scaled: Floats = matrix[row] * float(weights[row])
-        return scaled
-    weights = weights.astype(matrix.dtype)
-    return np.concatenate(map_blocks(lambda block: np.einsum("i,ij->j", weights, block), matrix))
+    if not len(chosen := np.flatnonzero(weights)):
+        return np.zeros(rows.width, rows.dtype)
+    factors = weights[chosen].astype(rows.dtype)
+    return rows.of_rows(chosen).reduce_columns(lambda block: np.einsum("i,ij->j", factors, block))
 
 
-def gram(matrix: Floats) -> Floats:
+def gram(rows: Differences) -> Floats:
     """Inner products in float64: distances come from their differences, which float32 loses."""
-    products = np.zeros((len(matrix), len(matrix)))
-    for block in blocks(matrix, least_width=4096):
-        wide = block.astype(np.float64)
+    products = np.zeros((len(rows), len(rows)))
+    for span in rows.spans:
+        wide = rows.columns(span).astype(np.float64)
         products += wide @ wide.T
     return products
 
 
-def row_norms(matrix: Floats) -> Floats:
-    squares = map_blocks(lambda block: np.einsum("ij,ij->i", block, block, dtype=float), matrix)
-    norms: Floats = np.sqrt(np.sum(squares, axis=0))
+def inner_products(rows: Differences, vector: Floats) -> Floats:
+    parts = rows.map_blocks(lambda block, span: np.einsum("ij,j->i", block, vector[span]))
+    products: Floats = np.sum(parts, axis=0)
+    return products
+
+
+def row_norms(rows: Differences, centre: Floats | None = None) -> Floats:
+    """Each row's distance from `centre`, or from zero."""
+
+    def squares(block: Floats, span: slice) -> Floats:
+        wide = np.subtract(block, 0 if centre is None else centre[span], dtype=np.float64)
+        sums: Floats = np.einsum("ij,ij->i", wide, wide)
+        return sums
+
+    norms: Floats = np.sqrt(np.sum(rows.map_blocks(squares), axis=0))
     return norms
 
 

@@ -6,7 +6,6 @@ from numbers import Real
 
 import numpy as np
 
-from fbftl_flwr.aggregators.base import Floats, Layout
 from fbftl_flwr.errors import brief
 from fbftl_flwr.hashing import Arrays
 from fbftl_flwr.wire.records import view_npy
@@ -31,7 +30,7 @@ def check_count(claimed: object) -> float:
 
 
 def check_arrays(encoded: Mapping[str, bytes] | None, model: Arrays) -> Arrays:
-    """The reply's arrays, if they have the model's names, shapes and types."""
+    """The reply's arrays, if they have the model's names, shapes and types, and usable values."""
     if encoded is None:
         raise BadReplyError("no arrays")
     if encoded.keys() != model.keys():
@@ -49,19 +48,22 @@ def check_arrays(encoded: Mapping[str, bytes] | None, model: Arrays) -> Arrays:
         if array.dtype != expected.dtype:
             raise BadReplyError(f"wrong type: {name} is {array.dtype}, not {expected.dtype}")
         arrays[name] = array
+    check_values(arrays)
     return arrays
 
 
-def write_update(row: Floats, arrays: Arrays, model: Arrays, layout: Layout) -> None:
-    """Fill `row` with the reply's difference from the model, unless its values are unusable."""
+def check_values(arrays: Arrays) -> None:
+    """One pass finds NaN, infinity and overflow alike."""
+    total = 0.0
     with np.errstate(all="ignore"):
-        for name, span in layout.spans.items():
-            target = row[span].reshape(model[name].shape)
-            np.subtract(arrays[name], model[name], out=target, dtype=row.dtype)
-        buffers = [array for name, array in arrays.items() if name not in layout.shapes]
-        # One pass finds NaN, infinity and overflow alike.
-        total = float(np.einsum("i,i", row, row))
-        total += sum(float(np.square(array, dtype=float).sum()) for array in buffers)
+        for array in arrays.values():
+            values = array.ravel("K")
+            wide = (
+                values
+                if values.dtype.kind == "f" and values.itemsize >= 4
+                else values.astype(float)
+            )
+            total += float(np.einsum("i,i", wide, wide))
     if not total <= FLOAT32_MAX:
         finite = all(np.isfinite(array).all() for array in arrays.values())
         raise BadReplyError("squared norm past float32" if finite else "non-finite values")

@@ -16,20 +16,23 @@ from fbftl_flwr.aggregators.averages import Mean
 from fbftl_flwr.aggregators.base import (
     Aggregator,
     Combined,
-    Floats,
     Layout,
     Sender,
     Updates,
     minimum_updates,
 )
+from fbftl_flwr.aggregators.matrix import Differences, Floats, Layer
+from fbftl_flwr.cores import map_on_cores
 from fbftl_flwr.errors import InputError, RunError
 from fbftl_flwr.hashing import Arrays
 from fbftl_flwr.seeding import derive_rng
-from fbftl_flwr.wire.checks import BadReplyError, check_arrays, check_count, write_update
+from fbftl_flwr.wire.checks import BadReplyError, check_arrays, check_count
 
 log = logging.getLogger(__name__)
 
 BUFFER_ENDINGS = ("running_mean", "running_var")
+# Checking a smaller model is mostly Python, which threads do not speed up.
+THREADED_VALUES = 10**6
 
 
 @dataclass(frozen=True)
@@ -111,14 +114,25 @@ class Combiner:
         record = RoundRecord(server_round, sorted(sampled))
         self.history.append(record)
         layout = self.layout(model)
-        matrix, accepted = self._screen(record, model, layout, replies)
+        accepted = self._screen(record, model, replies)
         for sender, reason in record.faults.items():
             log.warning("Round %d: left out client %s: %s", server_round, sender, reason)
         self._require_quorum(record, len(accepted))
         counts = self._weigh(record)
         rng = derive_rng(self.seed, "aggregation", server_round)
+        layers = [
+            Layer(model[name].ravel(), [arrays[name].ravel() for arrays in accepted.values()])
+            for name in layout.shapes
+        ]
         updates = Updates(
-            matrix, list(accepted), counts, model, layout, server_round, rng, self.state
+            Differences(layers),
+            list(accepted),
+            counts,
+            model,
+            layout,
+            server_round,
+            rng,
+            self.state,
         )
         combined = self.aggregator.aggregate(updates)
         self._check_output(combined, updates)
@@ -129,30 +143,36 @@ class Combiner:
         return self._apply(combined, model, layout, list(accepted.values()))
 
     def _screen(
-        self, record: RoundRecord, model: Arrays, layout: Layout, replies: Sequence[Reply]
-    ) -> tuple[Floats, dict[Sender, Arrays]]:
-        dtype = np.result_type(np.float32, *{model[name].dtype for name in layout.shapes})
-        matrix = np.empty((len(replies), sum(map(math.prod, layout.shapes.values()))), dtype)
+        self, record: RoundRecord, model: Arrays, replies: Sequence[Reply]
+    ) -> dict[Sender, Arrays]:
         times = Counter(reply.sender for reply in replies)
         record.missing = [sender for sender in record.sampled if sender not in times]
-        accepted: dict[Sender, Arrays] = {}
-        for reply in sorted(replies, key=lambda reply: reply.sender):
-            if reply.error is not None:
-                record.failed[reply.sender] = reply.error
-                continue
+
+        def check(reply: Reply) -> Arrays | BadReplyError | None:
             try:
                 if times[reply.sender] > 1:
                     raise BadReplyError("more than one reply")
-                if not (count := check_count(reply.count)):
-                    record.abstained.append(reply.sender)
-                    continue
-                arrays = check_arrays(reply.arrays, model)
-                write_update(matrix[len(accepted)], arrays, model, layout)
+                return check_arrays(reply.arrays, model) if check_count(reply.count) else None
             except BadReplyError as error:
-                record.rejected[reply.sender] = str(error)
+                return error
+
+        ordered = sorted(replies, key=lambda reply: reply.sender)
+        record.failed = {reply.sender: reply.error for reply in ordered if reply.error is not None}
+        answers = [reply for reply in ordered if reply.error is None]
+        large = sum(array.size for array in model.values()) > THREADED_VALUES
+        verdicts = map_on_cores(check, answers) if large else map(check, answers)
+        accepted = {}
+        for reply, verdict in zip(answers, verdicts, strict=True):
+            if verdict is None:
+                record.abstained.append(reply.sender)
+            elif isinstance(verdict, BadReplyError):
+                record.rejected[reply.sender] = str(verdict)
             else:
-                accepted[reply.sender], record.counts[reply.sender] = arrays, count
-        return matrix[: len(accepted)], accepted
+                accepted[reply.sender], record.counts[reply.sender] = (
+                    verdict,
+                    check_count(reply.count),
+                )
+        return accepted
 
     def _require_quorum(self, record: RoundRecord, usable: int) -> None:
         half = math.ceil((len(record.sampled) - len(record.abstained)) / 2)
@@ -181,7 +201,10 @@ class Combiner:
 
     def _check_output(self, combined: Combined, updates: Updates) -> None:
         name = type(self.aggregator).__name__
-        if (np.shape(combined.shares) + np.shape(combined.update)) != updates.matrix.shape:
+        if (np.shape(combined.shares) + np.shape(combined.update)) != (
+            len(updates),
+            updates.differences.width,
+        ):
             raise RunError(f"{name} must return one value a coordinate and one share a client")
         if not (np.isfinite(combined.update).all() and np.isfinite(combined.shares).all()):
             raise RunError(f"{name} returned non-finite values in round {updates.round}")

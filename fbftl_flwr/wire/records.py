@@ -41,4 +41,14 @@ def from_record(record: ArrayRecord) -> Arrays:
 
 
 def to_record(arrays: Mapping[str, NDArray[Any]]) -> ArrayRecord:
-    return ArrayRecord({name: Array(np.asarray(array)) for name, array in arrays.items()})
+    return ArrayRecord(
+        {name: _encode(np.asarray(array, order="C")) for name, array in arrays.items()}
+    )
+
+
+def _encode(array: NDArray[Any]) -> Array:
+    """What `Array(array)` gives, with one copy instead of two."""
+    header = io.BytesIO()
+    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
+    content = b"".join([header.getvalue(), array.reshape(-1).view(np.uint8).data])
+    return Array(str(array.dtype), array.shape, "numpy.ndarray", content)

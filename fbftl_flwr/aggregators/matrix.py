@@ -1,0 +1,89 @@
+"""Updates as a matrix that is never built whole.
+
+Each pass forms one block of columns at a time from the replies as they arrived. The block stays in
+the processor's cache, and the server needs no second copy of every reply.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbftl_flwr.cores import map_on_cores
+
+Floats = NDArray[np.floating[Any]]
+Output = TypeVar("Output")
+
+BLOCK_VALUES = 400_000
+# Each row of a block costs a Python call, which narrower rows would not repay.
+# Not a power of two, at which all rows would share one set of the cache.
+LEAST_WIDTH = 12_500
+
+
+class Layer(NamedTuple):
+    """One array, flattened: the global model's, and each sender's."""
+
+    start: Floats
+    rows: Sequence[Floats]
+
+
+@dataclass(frozen=True)
+class Differences:
+    """Row i is sender i's weights minus the global ones."""
+
+    layers: Sequence[Layer]
+
+    def __len__(self) -> int:
+        return len(self.layers[0].rows)
+
+    @property
+    def width(self) -> int:
+        return sum(len(layer.start) for layer in self.layers)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(np.float32, *{layer.start.dtype for layer in self.layers})
+
+    def of_rows(self, chosen: Sequence[int] | NDArray[np.intp]) -> "Differences":
+        return Differences([Layer(start, [rows[i] for i in chosen]) for start, rows in self.layers])
+
+    def columns(self, span: slice) -> Floats:
+        """A new array of these columns, which the caller may overwrite."""
+        first, last, step = span.indices(self.width)
+        block = np.empty((len(self), len(range(first, last, step))), self.dtype)
+        offset = filled = 0
+        for start, rows in self.layers:
+            local = slice(first + filled * step - offset, max(0, last - offset), step)
+            if count := len(base := start[local]):
+                for row, target in zip(rows, block[:, filled : filled + count], strict=True):
+                    np.subtract(row[local], base, out=target, dtype=block.dtype)
+                filled += count
+            offset += len(start)
+            if filled == block.shape[1]:
+                break
+        return block
+
+    @property
+    def spans(self) -> list[slice]:
+        size, width = max(LEAST_WIDTH, BLOCK_VALUES // len(self)), self.width
+        return [slice(start, min(start + size, width)) for start in range(0, width, size)]
+
+    def map_blocks(self, function: Callable[[Floats, slice], Output]) -> list[Output]:
+        """Call `function` on each block, with the columns that it covers."""
+        return map_on_cores(lambda span: function(self.columns(span), span), self.spans)
+
+    def reduce_columns(self, function: Callable[[Floats], Floats]) -> Floats:
+        """One value for each column."""
+        result = np.empty(self.width, self.dtype)
+
+        def fill(block: Floats, span: slice) -> None:
+            size = max(
+                128, BLOCK_VALUES // len(block)
+            )  # With many rows, a block outgrows the cache.
+            for start in range(0, block.shape[1], size):
+                result[span][start : start + size] = function(block[:, start : start + size])
+
+        self.map_blocks(fill)
+        return result
