@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from cifar import pretrained
@@ -18,9 +19,15 @@ from fbftl_flwr.training.pretrain import pretrain
 from fbftl_flwr.training.reference import embed
 
 
-def run(
-    arguments: Namespace, scratch: Path, device: str = "cpu", images: int = 512
-) -> Iterator[Row]:
+def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
+    yield from compare(arguments, "cpu", images=512)
+    fast_dtype.cache_clear()
+    with patch("torch.cpu._is_avx512_bf16_supported", return_value=False):
+        yield from compare(arguments, "cpu", images=512)
+    fast_dtype.cache_clear()
+
+
+def compare(arguments: Namespace, device: str, images: int) -> Iterator[Row]:
     plan, learner = pretrained(arguments, device)
     reference, samples = learner.reference, plan.data.public[:images]
     plain, pictures = eager.Plain(reference.model), eager.Pictures(samples.images, samples.labels)

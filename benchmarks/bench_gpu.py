@@ -35,4 +35,4 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
         "accuracy": result.accuracy,
         "success": result.attack_success.attacked.rate,
     }
-    yield from bench_backbone.run(arguments, scratch, "cuda", images=25_000)
+    yield from bench_backbone.compare(arguments, "cuda", images=25_000)

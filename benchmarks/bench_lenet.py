@@ -26,6 +26,9 @@ FLPOISON = (
     f"main.py -config configs/FedOpt_MNIST_config.yaml -data FashionMNIST -e {ROUNDS} -le 94 "
     "-num_clients 10 -num_adv 4 -att BadNets"
 )
+FLPOISON_LOG = (  # It logs nowhere else.
+    "logs/FedOpt/FashionMNIST_lenet/iid/FashionMNIST_lenet_iid_BadNets_Mean_4_10_0.01_FedOpt.txt"
+)
 BACKFED = (
     f"main.py --config-name emnist dataset=MNIST checkpoint=null num_rounds={ROUNDS} "
     "num_clients=10 num_clients_per_round=10 "
@@ -65,9 +68,11 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
             measured = timed(*command, FBFTL_CACHE=scratch / "cache")
             yield _row(side, model, measured, r"Round \d+/\d+: accuracy ([\d.]+)%", 100)
     if arguments.flpoison:
-        # It logs only to a file.
-        follow = f'"$0" {FLPOISON} -o "$1" & tail -F -s 0.01 --pid $! "$1"'
-        command = ["sh", "-c", follow, _python(arguments.flpoison), scratch / "flpoison.txt"]
+        follow = f': > "$1"; "$0" {FLPOISON} & tail -F -s 0.01 --pid $! "$1"'
+        (log := arguments.flpoison.absolute() / FLPOISON_LOG).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        command = ["sh", "-c", follow, _python(arguments.flpoison), log]
         measured = timed(*command, cwd=arguments.flpoison)
         yield _row("FLPoison", "lenet", measured, r"Test Acc: ([\d.]+)", 1)
     if arguments.backfed:

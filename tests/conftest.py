@@ -1,5 +1,6 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 os.environ.update(
     FLWR_TELEMETRY_ENABLED="0",
     FLWR_DISABLE_UPDATE_CHECK="1",
+    RAY_ADDRESS="local",  # Never a cluster that is already running here.
     RAY_USAGE_STATS_ENABLED="0",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     HF_HUB_OFFLINE="1",
@@ -35,10 +37,14 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def processes(tmp_path):
-    started = Processes(tmp_path)
-    yield started
-    started.end_all()
+def processes(tmp_path, monkeypatch):
+    # A killed Ray cluster leaves a file that makes later ones wait for it. Its sockets go here
+    # too, so the path must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        monkeypatch.setenv("RAY_TMPDIR", short)
+        started = Processes(tmp_path)
+        yield started
+        started.end_all()
 
 
 @pytest.fixture(scope="session")

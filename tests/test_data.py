@@ -297,6 +297,8 @@ def test_gtsrb_from_its_archives(tmp_path):
         (folder := tmp_path / "images" / "GTSRB" / part).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{number:05}.ppm")
         truth += f"{number:05}.ppm;32;{label}\n"
+        (folder / "GT-00000.csv").touch()
+    assert len(load_dataset("images/GTSRB/Final_Training/Images").classes) == 3  # Class folders.
     (tmp_path / "truth").mkdir()
     (tmp_path / "truth" / "GT-final_test.csv").write_text(truth)
     for name in ("images", "truth"):

@@ -11,6 +11,7 @@ from support.processes import ROOT, free_port
 BLOCK = re.compile(r"(<!-- not run[^\n]*\n)?```(\w+)\n(.*?)```", re.S)
 HUB_MODELS = ("timm/resnet18.a1_in1k", "timm/vit_small_patch14_dinov2.lvd142m")
 PAGES = [
+    "../README.md",
     "scenarios.md",
     "extending.md",
     "deployment.md",
@@ -22,6 +23,8 @@ PAGES = [
 def test_the_page_runs_from_top_to_bottom(page, processes, tmp_path):
     for seed, (part, count) in enumerate((("train", 8), ("test", 1))):
         write_folder(tmp_path / "signs" / part, *pictures(count, seed=seed))
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / ".venv/bin/activate").touch()  # The tests' environment is on PATH already.
     # The default port may be taken on the machine that runs the tests.
     elsewhere = rf"\g<0> --address 127.0.0.1:{free_port()}"
     for skipped, language, code in BLOCK.findall((ROOT / "docs" / page).read_text()):

@@ -3,6 +3,7 @@ import json
 import logging
 import random
 import signal
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -154,6 +155,16 @@ def test_a_crashed_attacker_is_never_a_successful_defence():
     assert partly.attack_complete is False
     assert "2 of the attackers' 4 updates" in partly.warnings[0]
     assert {(fault.client, fault.control) for fault in partly.faults} == {(0, False)}
+
+
+def test_a_simulation_whose_workers_never_start_fails_within_the_deadline():
+    grid = LocalGrid(None, nodes=2)
+    grid.deliver = lambda message: Future()
+    scenario = fbftl_flwr.load_scenario(
+        overrides={"clients.connect_timeout": 0.1, "attack.name": "none"}
+    )
+    with pytest.raises(RunError, match="No simulated node answered"):
+        Audit(scenario, Path("out")).run(grid, simulated=True)
 
 
 def test_chance_level_pretraining_is_flagged():

@@ -100,6 +100,7 @@ def test_failed_cells_are_reported_and_the_rest_go_on(processes):
 )
 def test_a_two_node_cluster_with_no_shared_cache_shares_artefacts(processes, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")
+    monkeypatch.delenv("RAY_ADDRESS")
     expected, port = expected_digests({}), free_port()
     Path("grid.toml").write_text(GRID)
     address, home = f"127.0.0.1:{port}", quiet_home(tmp_path / "home")

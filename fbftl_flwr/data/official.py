@@ -128,7 +128,7 @@ def read_gtsrb(files: Sequence[str]) -> Listing:
 
 @dataclass(frozen=True)
 class Official:
-    marker: str  # Matches the name of a file that only this data set has.
+    marker: str  # Matches the end of a path that only this data set has.
     read: Callable[[Sequence[str]], Listing]
 
 
@@ -136,13 +136,13 @@ FORMATS: Mapping[str, Official] = {
     "fashion-mnist": Official(r"train-images-idx3-ubyte(\.gz)?", read_fashion_mnist),
     "cifar10": Official(r"data_batch_1(\.bin)?", read_cifar10),
     "svhn": Official(r"train_32x32\.mat", read_svhn),
-    "gtsrb": Official(r"GT-(final_test|00000)\.csv", read_gtsrb),
+    "gtsrb": Official(r"Final_Training/Images/.*", read_gtsrb),
 }
 
 
-def recognise(files: Sequence[str]) -> Official | None:
-    names = "\n".join(map(os.path.basename, files))
-    found = [name for name, known in FORMATS.items() if re.search(f"^{known.marker}$", names, re.M)]
+def recognise(root: Path, files: Sequence[str]) -> Official | None:
+    below = "\n".join(path[len(str(root)) :] for path in files).replace(os.sep, "/")
+    found = [name for name, known in FORMATS.items() if re.search(f"/{known.marker}$", below, re.M)]
     if len(found) > 1:
         raise InputError(f"it holds both {found[0]} and {found[1]}; name the folder of one")
     return FORMATS[found[0]] if found else None

@@ -75,7 +75,7 @@ def _locate(source: str, *, by_client: bool) -> tuple[str, Reader]:
 
 def _locate_folder(root: Path, *, by_client: bool) -> tuple[str, Reader]:
     files = list(visible_files(str(root)))
-    if official := recognise(files):
+    if official := recognise(root, files):
         return fingerprint(files), partial(official.read, files)
     images = [path for path in files if is_image(path)]
     if not images and (tables := [path for path in files if path.lower().endswith(".parquet")]):

@@ -19,7 +19,7 @@ class SampleFilter(Protocol):
 
 @dataclass(frozen=True)
 class ConfidenceFilter:
-    """RG-FedAvg (Park et al. 2022): drop a sample whose label the pre-trained model contradicts
+    """RG-FedAvg (Park et al.): drop a sample whose label the pre-trained model contradicts
     with a softmax probability above `threshold`."""
 
     threshold: float = 0.6

@@ -46,7 +46,7 @@ def as_text(table: Table) -> str:
 def details(result: Result) -> Iterator[str]:
     trigger, rule, sieve = result.trigger, result.aggregation, result.filter
     if trigger and trigger.mask_coverage is not None:
-        flat = f" {trigger.flat_maps} heat maps were flat." if trigger.flat_maps else ""
+        flat = f" Flat heat maps: {trigger.flat_maps}." if trigger.flat_maps else ""
         yield (
             f"Masks cover {percent(trigger.mask_coverage)} of an image; noise in them succeeds on "
             f"{with_interval(trigger.noise_success)}.{flat}"

@@ -17,7 +17,7 @@ h2 { font-size: 1.1rem; margin: 1.8rem 0 .4rem; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .92rem;
   overflow-wrap: normal; }
 th, td { text-align: left; padding: .3rem 1.1rem .3rem 0; border-bottom: 1px solid var(--rule); }
-td + td { white-space: nowrap; }
+@media (min-width: 30rem) { td + td { white-space: nowrap; } }
 thead th { color: var(--soft); font-weight: 600; }
 .pair { display: grid; gap: 0 2rem; grid-template-columns: repeat(auto-fit, minmax(17rem, 1fr)); }
 .chart { width: 100%; max-width: 34rem; font-size: 11px; }
@@ -34,7 +34,7 @@ polygon { fill: currentColor; opacity: .14; }
 .strip { display: flex; gap: 1px; height: 1.15rem; }
 .strip i { flex: 1; background: currentColor; }
 .strip .absent { background: none; border-bottom: 1px dotted var(--soft); }
-img { max-width: 100%; image-rendering: pixelated; }
+img { max-width: 100%; }
 details { border-top: 1px solid var(--rule); padding: .5rem 0; } summary { cursor: pointer; }
 dl { columns: 17rem; font-size: .85rem; } dl div { break-inside: avoid; }
 dt, dd { display: inline; margin: 0; } dt { color: var(--soft); }

@@ -9,14 +9,14 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from itertools import count
 
-from flwr.app import ConfigRecord, Error, Message, Metadata
+from flwr.app import ConfigRecord, Error, Message, Metadata, RecordDict
 from flwr.serverapp import Grid
 
 from fbftl_flwr.errors import RunError
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Participant
-from fbftl_flwr.wire.grid import PollingGrid
-from fbftl_flwr.wire.protocol import SEAT, resend
+from fbftl_flwr.wire.grid import PollingGrid, collect
+from fbftl_flwr.wire.protocol import HELLO, SEAT, resend
 
 
 class Roster(PollingGrid):
@@ -101,13 +101,9 @@ class SimulatedRoster(Roster):
 
     simulated = True
     default_timeout = 6 * 3600.0
+    _started = False
 
     def assemble(self) -> None:
-        deadline = time.monotonic() + self.scenario.clients.connect_timeout
-        while not list(self.grid.get_node_ids()):
-            if time.monotonic() > deadline:
-                raise RunError("The simulation started no nodes")
-            time.sleep(0.05)
         for partition in self.get_node_ids():
             attacks = partition < self.scenario.attackers
             self.participants[partition] = Participant(
@@ -115,8 +111,22 @@ class SimulatedRoster(Roster):
             )
 
     def seats(self) -> dict[int, int]:
+        if not self._started:  # Not sooner, so that Ray starts while the server pre-trains.
+            self._await_first_reply()
         nodes = sorted(self.grid.get_node_ids())
         return {partition: nodes[partition % len(nodes)] for partition in self.get_node_ids()}
+
+    def _await_first_reply(self) -> None:
+        """Flower lists its nodes even when the workers behind them never start."""
+        patience = self.scenario.clients.connect_timeout
+        deadline = time.monotonic() + patience
+        while not (nodes := list(self.grid.get_node_ids())) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        content = RecordDict({SEAT: ConfigRecord({"partition": 0})})
+        hellos = [Message(content, node, HELLO) for node in nodes[:1]]
+        self._started = bool(collect(self.grid, self.grid.push_messages(hellos), patience))
+        if not self._started:
+            raise RunError(f"No simulated node answered in clients.connect_timeout, {patience:g} s")
 
 
 def _reply_metadata(partition: int, answered: str) -> Metadata:

@@ -20,14 +20,19 @@ WORTH_CACHING = 200
 def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tensor:
     device = backbone.mean.device
 
-    def embed_chunk(span: slice) -> Tensor:
-        with torch.no_grad():
-            features: Tensor = backbone(samples[span].pixels(device))
-        return features
-
     side = backbone.input_size or samples.shape[-1]
-    chunks = spans(len(samples), chunk_size((side, side), device, at_32_pixels=64))
-    return torch.cat(map_chunks(embed_chunk, chunks or [slice(0)], device, task))
+    size = chunk_size((side, side), device, at_32_pixels=64)
+    with torch.no_grad(), threads(1):
+        width = backbone(torch.zeros(1, *samples.shape, device=device)).shape[1]
+    # Filled in place: thousands of small results would pin the freed activations around them.
+    features = torch.empty(len(samples), width, device=device)
+
+    def embed_chunk(span: slice) -> None:
+        with torch.no_grad():
+            features[span] = backbone(samples[span].pixels(device))
+
+    map_chunks(embed_chunk, spans(len(samples), size), device, task)
+    return features
 
 
 class Reference:

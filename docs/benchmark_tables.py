@@ -1,0 +1,182 @@
+"""The performance page's tables, from `benchmarks/results`."""
+
+import json
+from pathlib import Path
+
+from fbftl_flwr.report.formats import markdown_rows
+
+RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
+
+
+def _rows(name: str) -> list[dict]:
+    return json.loads((RESULTS / f"{name}.json").read_text())["rows"]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _time(spread: dict, scale: float = 1) -> str:
+    median, low, high = (_number(scale * spread[key]) for key in ("median", "low", "high"))
+    return median if spread["n"] == 1 else f"{median} ({low}-{high})"
+
+
+def _times(slow: float, fast: float) -> str:
+    return f"{slow / fast:.1f}x" if slow < 20 * fast else f"{slow / fast:.0f}x"
+
+
+def _ratio(slow: dict | None, fast: dict) -> str:
+    return "" if slow is None else _times(slow["median"], fast["median"])
+
+
+def _gigabytes(row: dict, key: str = "peak_mb") -> str:
+    return f"{row[key] / 1024:.1f}"
+
+
+def frozen() -> str:
+    ours, plain = _rows("frozen")
+    thirty = 30 * plain["round_seconds"]["median"]
+    warm, cold = ours["warm_seconds"], ours["cold_seconds"]
+    rows = [
+        ["Plain Flower app", f"{thirty:,.0f}, from 3 rounds", ""],
+        ["Ours, empty cache", _number(cold), f"**{_times(thirty, cold)}**"],
+        ["Ours, warm", _time(warm), f"**{_times(thirty, warm['median'])}**"],
+    ]
+    for row, side in zip(rows, (plain, ours, ours), strict=True):
+        row += [_time(side["round_seconds"]), f"{side['accuracy_at_3']:.1%}", _gigabytes(side)]
+    header = ["", "30 rounds, s", "Ratio", "A round, s", "Accuracy at round 3", "Peak GB"]
+    return markdown_rows(header, rows)
+
+
+def lenet() -> str:
+    measured, rows = _rows("lenet"), []
+    for peer in (row for row in measured if not row["side"].startswith("ours")):
+        for row in [peer, *(r for r in measured if r["model"] == peer["model"] and r is not peer)]:
+            ratio = "" if row is peer else _ratio(peer["round_seconds"], row["round_seconds"])
+            figures = [
+                _time(row["round_seconds"]),
+                ratio,
+                f"{row['accuracy']:.1%}",
+                _gigabytes(row),
+            ]
+            rows.append([row["model"], row["side"], *figures])
+    header = ["Model", "", "A round, s", "Ratio", "Accuracy at round 4", "Peak GB"]
+    return markdown_rows(header, rows)
+
+
+def triggers() -> str:
+    measured = {row["matching"]: row for row in _rows("triggers")}
+    speeds = {
+        k: r["success"]["rate"] * r["success"]["n"] / r["seconds"] for k, r in measured.items()
+    }
+    rows = [
+        [
+            f"`{name}`",
+            "{rate:.1%} ({low:.1%}-{high:.1%}) of {n}".format(**row["success"]),
+            *(_number(row["seconds"]), _number(speeds[name])),
+            _times(speeds[name], speeds["all-image"]),
+        ]
+        for name, row in measured.items()
+    ]
+    return markdown_rows(
+        ["`attack.matching`", "Success", "Seconds", "Successes a second", "Ratio"], rows
+    )
+
+
+def backbone() -> str:
+    measured, rows = _rows("backbone"), []
+    for *works, limit in (measured[:3], measured[3:]):
+        peak, dtype = (
+            limit["flops"] / limit["ours"]["median"],
+            limit["dtype"].removeprefix("torch."),
+        )
+        rows += [
+            [
+                *(f"{row['work']}, {dtype}", _time(row["eager"]), _time(row["ours"])),
+                _ratio(row["eager"], row["ours"]),
+                _number(row["images"] / row["ours"]["median"]),
+                f"{row['flops'] / row['ours']['median'] / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
+            ]
+            for row in works
+        ]
+    header = [
+        "512 images",
+        "Eager, s",
+        "Ours, s",
+        "Ratio",
+        "Images a second",
+        "Of a matrix product's speed",
+    ]
+    return markdown_rows(header, rows)
+
+
+def aggregation() -> str:
+    measured = _rows("aggregation")
+    order = list(dict.fromkeys(row["rule"] for row in measured))
+    rows = [
+        [
+            *(
+                row["rule"],
+                f"{row['clients']:,} x {row['values'] / 1e6:g}M",
+                _time(row["ours"], 1000),
+            ),
+            *(_ratio(row.get(peer), row["ours"]) for peer in ("flower", "byzfl")),
+            _ratio(row["ours"], row["one_read"]),
+        ]
+        for row in sorted(measured, key=lambda row: order.index(row["rule"]))
+    ]
+    header = [
+        "Rule",
+        "Clients x values",
+        "Ours, ms",
+        "Beside Flower",
+        "Beside ByzFL",
+        "Times one read",
+    ]
+    return markdown_rows(header, rows)
+
+
+def scale() -> str:
+    measured = _rows("scale")
+    smallest = {row["interface"]: row["ms_a_message"] for row in reversed(measured)}
+    rows = [
+        [
+            *(f"`{row['interface']}`", f"{row['clients']:,}", str(row["sampled"])),
+            *(_time(row["ms_a_message"]), _ratio(row["ms_a_message"], smallest[row["interface"]])),
+            _gigabytes(row),
+        ]
+        for row in measured
+    ]
+    return markdown_rows(
+        ["", "Clients", "Sampled", "A message, ms", "Beside 10 clients", "Peak GB"], rows
+    )
+
+
+def transport() -> str:
+    rows = [
+        [r["payload"], f"{r['bytes'] / 1e6:.1f}", _time(r["seconds"])] for r in _rows("transport")
+    ]
+    return markdown_rows(["ResNet-18's", "MB each way", "A round, s"], rows)
+
+
+def images() -> str:
+    rows = [
+        [
+            *(f"{row['images']:,}", _number(row["cold_seconds"]), _number(row["warm_seconds"])),
+            _gigabytes(row, "cold_peak_mb"),
+        ]
+        for row in _rows("images")
+    ]
+    return markdown_rows(["Images", "Empty cache, s", "Warm, s", "Peak GB"], rows)
+
+
+def interfaces() -> str:
+    measured = _rows("interfaces")
+    audits = [
+        [row["interface"], _time(row["cold"]), _time(row["warm"]), _gigabytes(row)]
+        for row in measured
+        if "interface" in row
+    ]
+    answers = [[f"`{row['work']}`", _time(row["seconds"])] for row in measured if "work" in row]
+    first = markdown_rows(["Default audit", "Empty cache, s", "Warm, s", "Peak GB"], audits)
+    return first + "\n" + markdown_rows(["Help, and rejected scenarios", "Seconds"], answers)
