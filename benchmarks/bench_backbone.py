@@ -14,22 +14,25 @@ from plain_app import eager
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
+from fbftl_flwr.assembly.plan import Plan
 from fbftl_flwr.compute import fast_dtype
+from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.training.pretrain import pretrain
-from fbftl_flwr.training.reference import embed
+from fbftl_flwr.training.reference import Reference, embed
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
-    yield from compare(arguments, "cpu", images=512)
+    plan, _ = pretrained(arguments)
+    model = plan.pretrainer.model()
+    yield from compare(plan, model, images=512)
     fast_dtype.cache_clear()
     with patch("torch.cpu._is_avx512_bf16_supported", return_value=False):
-        yield from compare(arguments, "cpu", images=512)
+        yield from compare(plan, model, images=512)
     fast_dtype.cache_clear()
 
 
-def compare(arguments: Namespace, device: str, images: int) -> Iterator[Row]:
-    plan, learner = pretrained(arguments, device)
-    reference, samples = learner.reference, plan.data.public[:images]
+def compare(plan: Plan, trained: TransferModel, images: int) -> Iterator[Row]:
+    reference, samples = Reference(trained, plan.data.shared()), plan.data.public[:images]
     plain, pictures = eager.Plain(reference.model), eager.Pictures(samples.images, samples.labels)
     with FlopCounterMode(display=False) as counter:
         plain.embed(samples[:1].pixels(reference.device))
@@ -38,7 +41,7 @@ def compare(arguments: Namespace, device: str, images: int) -> Iterator[Row]:
     def finished(work):
         def call() -> None:
             work()
-            if device != "cpu":
+            if reference.device.type == "cuda":
                 torch.cuda.synchronize()
 
         call()  # Kernels are chosen on the first call.

@@ -13,7 +13,7 @@ from fbftl_flwr import cache, load_result
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
-    pretrained(arguments, "cuda")  # Fails at once without a GPU, and downloads the data.
+    plan, learner = pretrained(arguments, "cuda")  # Fails at once without a GPU.
     (scratch / "cache").mkdir()
     (scratch / "cache" / "downloads").symlink_to(cache.folder("downloads"))
     settings = options({"data.source": arguments.cifar10, "device": "cuda"})
@@ -35,4 +35,4 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
         "accuracy": result.accuracy,
         "success": result.attack_success.attacked.rate,
     }
-    yield from bench_backbone.compare(arguments, "cuda", images=25_000)
+    yield from bench_backbone.compare(plan, learner.reference.model, images=25_000)
