@@ -90,22 +90,20 @@ def backbone() -> str:
             limit["flops"] / limit["ours"]["median"],
             limit["dtype"].removeprefix("torch."),
         )
-        rows += [
-            [
-                *(f"{row['work']}, {dtype}", _time(row["eager"]), _time(row["ours"])),
-                _ratio(row["eager"], row["ours"]),
-                _number(row["images"] / row["ours"]["median"]),
-                f"{row['flops'] / row['ours']['median'] / peak:.0%} of {peak / 1e9:.0f} GFLOP/s",
-            ]
-            for row in works
-        ]
+        for row in works:
+            speed = row["flops"] / row["ours"]["median"]
+            # PyTorch's float32 product is slower on this processor than its convolutions.
+            share = f", {speed / peak:.0%} of the limit" if speed < peak else ""
+            times = [_time(row["eager"]), _time(row["ours"]), _ratio(row["eager"], row["ours"])]
+            rate = _number(row["images"] / row["ours"]["median"])
+            rows.append([f"{row['work']}, {dtype}", *times, rate, f"{speed / 1e9:.0f}{share}"])
     header = [
         "512 images",
         "Eager, s",
         "Ours, s",
         "Ratio",
         "Images a second",
-        "Of a matrix product's speed",
+        "GFLOP/s",
     ]
     return markdown_rows(header, rows)
 

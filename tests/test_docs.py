@@ -51,7 +51,7 @@ def test_generated_tables_are_current(monkeypatch):
 
 def test_links_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/*.md")]:
-        for target, anchor in re.findall(r"\]\(([^)#]+)(?:#([^)]+))?\)", page.read_text()):
+        for target, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", page.read_text()):
             linked = page.parent / target
             assert linked.exists(), f"{page.name}: {target}"
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M) if anchor else []

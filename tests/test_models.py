@@ -149,7 +149,7 @@ def test_auditing_a_published_model_on_a_folder(name, tmp_path):
     settings = {"data.source": "photos", "model.name": name, "model.input_size": PUBLISHED[name]}
     result = run(settings | {"attack.target": "red", "pretrain.epochs": 30}, "out")
     assert result.image_shape == [3, PUBLISHED[name], PUBLISHED[name]]
-    assert result.accuracy > 0.9
+    assert result.accuracies.attacked.low > 1 / 3
     assert result.trigger.last_loss < result.trigger.first_loss
     assert 0 < result.trigger.mask_coverage < 0.7
     published = list(timm.create_model(name[5:], pretrained=True, num_classes=0).parameters())

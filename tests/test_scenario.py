@@ -107,6 +107,8 @@ def test_paths_in_a_file_start_from_that_file(tmp_path):
         ("rounds = 3".encode("utf-16"), "not UTF-8"),
         (b"[sweep]\nseed = [0]", "run it with `fbftl sweep`"),
         (b'"attack.tau" = 0.5\n[attack]\ntau = 0.6', "attack.tau is set twice"),
+        ("rounds =\u00a03".encode(), r"rounds =\\xa03"),
+        (b"\n", "is empty"),
         (b"#" * 2**21, "past the limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -115,6 +117,10 @@ def test_a_bad_file_gets_its_cause(content, message):
     Path("s.toml").write_bytes(content)
     with pytest.raises(InputError, match=message):
         load_scenario("s.toml")
+
+
+def test_choices_ignore_case():
+    assert load_scenario(overrides={"attack.owns": "Data"}).attack.owns == "data"
 
 
 def test_attackers_default_to_three_in_ten():

@@ -1,6 +1,7 @@
 """The entry point: logging, errors and the way out."""
 
 import atexit
+import io
 import logging
 import os
 import signal
@@ -31,6 +32,10 @@ app.command("cache")(inspecting.manage_cache)
 def main() -> NoReturn:
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A class name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="replace")
     sys.path.append(os.getcwd())  # So that import paths find the user's own packages.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     log = logging.getLogger("fbftl_flwr")

@@ -34,10 +34,14 @@ def read_parquet(root: Path, files: Sequence[str]) -> Listing:
 def read_hub(source: str) -> Listing:
     """`source` is OWNER/NAME, or OWNER/NAME@CONFIG for a data set with several."""
     import datasets
+    import huggingface_hub.constants
 
     name, _, config = source.partition("@")
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # It would report each load.
     try:
+        if not huggingface_hub.constants.HF_HUB_OFFLINE:
+            # A mistyped path ends up here, and `load_dataset` would retry it for half a minute.
+            huggingface_hub.dataset_info(name, timeout=10)
         loaded = datasets.load_dataset(name, config or None)
     except Exception as error:  # The hub's client has no common base for its errors.
         raise InputError(

@@ -75,7 +75,9 @@ def _create(spec: ModelSpec) -> object:
     if library == "torchvision":
         from torchvision.models import get_model
 
-        network = get_model(name)
+        # torchvision turns this on for these two only when it loads their weights itself.
+        rescales = {"transform_input": True} if name in ("googlenet", "inception_v3") else {}
+        network = get_model(name, **rescales)
         if published:
             weights = _torchvision_weights(name)
             network.load_state_dict(weights.get_state_dict(check_hash=True, weights_only=True))

@@ -1,6 +1,7 @@
 """Reading a scenario from a file, a name and `KEY=VALUE` overrides."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -45,14 +46,24 @@ def read_file(source: Source) -> tuple[dict[str, Any], Path]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig")), path.absolute().parent
+        text = path.read_text(encoding="utf-8-sig")
+        values = tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        hint = "text needs straight quotes, and a Windows path single ones"
-        raise InputError(f"{path} is not valid TOML: {error} ({hint})") from error
+        raise InputError(f"{path} is not valid TOML: {error}{_show_line(text, error)}") from error
     except (OSError, RecursionError) as error:
         raise InputError(f"cannot read {path}: {brief(error)}") from error
+    if not text.strip():
+        raise InputError(f"{path} is empty; name no file to run the default audit")
+    return values, path.absolute().parent
+
+
+def _show_line(text: str, error: Exception) -> str:
+    """With escapes, so that a curly quote or a non-breaking space can be seen."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1][:100] if place else ""
+    return line and f"\n  {line!a}\nText needs straight quotes, and a Windows path single ones."
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from fbftl_flwr.plugins import is_import_path
 from fbftl_flwr.scenario import methods
 from fbftl_flwr.scenario.schema import Scenario, suggest
 
+PATH_ENDINGS = (".csv", ".tsv", ".npz", ".parquet", ".zip", ".gz", ".xz", "/train", "/images")
+
 
 def conflicts(scenario: Scenario) -> Iterator[str]:
     yield from _counts(scenario)
@@ -33,7 +35,7 @@ def missing_source(key: str, source: str | None) -> str | None:
 
 
 def is_hub_id(source: str) -> bool:
-    is_file = source.lower().endswith((".csv", ".tsv", ".npz", ".parquet", ".zip", ".gz", ".xz"))
+    is_file = source.lower().endswith(PATH_ENDINGS)
     return not is_file and re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w.-]+)?", source) is not None
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -57,11 +57,12 @@ class Section(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _refuse_boolean_numbers(cls, value: object, info: ValidationInfo) -> object:
+    def _as_meant(cls, value: object, info: ValidationInfo) -> object:
         annotation = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
             raise ValueError("true and false are not valid here")
-        return value
+        is_choice = get_origin(annotation) is Literal and isinstance(value, str)
+        return str(value).strip().lower() if is_choice else value
 
 
 class Data(Section):
