@@ -20,7 +20,7 @@ ROUNDS = 4
 OURS = {"data.source": "fashion-mnist", "model.frozen": "false", "pretrain.epochs": 0}
 OURS |= {"clients.attackers": 4, "attack.name": "square", "attack.target": 7, "rounds": ROUNDS}
 OURS |= {"clients.learning_rate": 0.01, "clients.momentum": 0.9, "evaluation.triggered": 10_000}
-OURS |= {"device": "cpu"}
+OURS |= {"attack.poison_rate": 0.3, "device": "cpu"}
 # FLPoison's "local epochs" are batches: 94 of them make one epoch.
 FLPOISON = (
     f"main.py -config configs/FedOpt_MNIST_config.yaml -data FashionMNIST -e {ROUNDS} -le 94 "

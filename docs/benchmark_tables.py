@@ -29,8 +29,8 @@ def _ratio(slow: dict | None, fast: dict) -> str:
     return "" if slow is None else _times(slow["median"], fast["median"])
 
 
-def _gigabytes(row: dict, key: str = "peak_mb") -> str:
-    return f"{row[key] / 1024:.1f}"
+def _gigabytes(row: dict) -> str:
+    return f"{row['peak_mb'] / 1024:.1f}"
 
 
 def frozen() -> str:
@@ -161,7 +161,7 @@ def images() -> str:
     rows = [
         [
             *(f"{row['images']:,}", _number(row["cold_seconds"]), _number(row["warm_seconds"])),
-            _gigabytes(row, "cold_peak_mb"),
+            _gigabytes({"peak_mb": max(row["cold_peak_mb"], row["warm_peak_mb"])}),
         ]
         for row in _rows("images")
     ]

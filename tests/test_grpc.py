@@ -121,7 +121,7 @@ def test_tls_credentials_own_data_and_own_roles(processes, tmp_path):
     assert (
         counts.poisoned_dropped + counts.poisoned_kept,
         counts.clean_kept + counts.clean_dropped,
-    ) == (4, 10)
+    ) == (7, 7)
     assert all(b"private" not in path.read_bytes() for path in Path("out").iterdir())
 
 

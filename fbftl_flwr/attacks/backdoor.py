@@ -33,7 +33,7 @@ class Backdoor:
     attack: Attack
     target: int
     source: int | None = None
-    poison_rate: float = 0.3
+    poison_rate: float = 0.5
 
     def victims(self, samples: Samples) -> Tensor:
         """Positions of the images that the backdoor is meant for; never of the target class."""

@@ -31,6 +31,8 @@ app.command("cache")(inspecting.manage_cache)
 
 def main() -> NoReturn:
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1")
+    # By default PyTorch's threads spin for each other, which on a busy machine is ten times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(
         sys.stdout, io.TextIOWrapper

@@ -106,6 +106,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     varying = [key for key in varying_keys(runs) if key not in SEEDS]
     defence_keys = [k for k in varying if k.startswith("defense.") and k not in DEFENCE_STAGES]
     attack_keys = [k for k in varying if not k.startswith("defense.") and k != "attack.name"]
+    axes = _axes_that_move(runs, attack_keys)
     groups: dict[tuple[str, str], Group] = {}
     for run in runs:
         settings = run.settings
@@ -118,8 +119,27 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         if defence:
             defence = ", ".join([defence, *_assignments(run, defence_keys)])
         attack = ", ".join([short(settings["attack.name"]), *_assignments(run, attack_keys)])
-        groups.setdefault((attack, defence), Group(attack, defence, [])).runs.append(run)
+        title = ", ".join([short(settings["attack.name"]), *(f"{a}={run.labels[a]}" for a in axes)])
+        title = title if axes else attack
+        groups.setdefault((attack, defence), Group(title, defence, [])).runs.append(run)
     return list(groups.values())
+
+
+def _axes_that_move(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
+    """The sweep's axes that name these settings more briefly, or none if they cannot stand in."""
+
+    def decide(axes: Sequence[str]) -> bool:
+        named: dict[str, list[str]] = {}
+        pairs = [(str([run.labels[a] for a in axes]), _assignments(run, keys)) for run in runs]
+        return all(named.setdefault(labels, values) == values for labels, values in pairs)
+
+    axes = list(runs[0].labels) if runs else []
+    if not decide(axes):
+        return []
+    for axis in reversed(axes):
+        if decide(fewer := [other for other in axes if other != axis]):
+            axes = fewer
+    return axes
 
 
 def short(value: object) -> str:

@@ -174,7 +174,7 @@ class Attack(Section):
     target: int | str = setting(0, "A class name, or a zero-based index into the classes.")
     source: int | str | None = setting(None, "The one class to attack. Default: every other.")
     poison_rate: float = setting(
-        0.3, "The share of an attacker's source images that it poisons.", gt=0, le=1
+        0.5, "The share of an attacker's source images that it poisons.", gt=0, le=1
     )
     owns: Literal["client", "data"] = setting(
         "client", "`client`: the attacker skips any filter. `data`: it only poisons the data."
