@@ -22,8 +22,8 @@ from fbftl_flwr.training.reference import Reference, embed
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
-    plan, _ = pretrained(arguments)
-    model = plan.pretrainer.model()
+    plan, learner = pretrained(arguments)
+    model = learner.reference.model
     yield from compare(plan, model, images=512)
     fast_dtype.cache_clear()
     with patch("torch.cpu._is_avx512_bf16_supported", return_value=False):

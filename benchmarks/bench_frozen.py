@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from cifar import EXPERIMENT, pretrained
-from measure import Row, flwr_run, options, spread, timed
+from measure import Row, empty_cache, flwr_run, options, spread, timed
 from plain_app.eager import Plain
 from safetensors.torch import save_file
 
@@ -18,14 +18,13 @@ from fbftl_flwr.store.run_folder import RunFolder
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     plan, learner = pretrained(arguments)
     entry = cache.entry("pretrained", plan.pretrainer.key(None))
-    (scratch / "cache" / "pretrained").mkdir(parents=True)
-    shutil.copy(entry, scratch / "cache" / "pretrained")
-    if (cache.root() / "downloads").exists():
-        (scratch / "cache" / "downloads").symlink_to(cache.root() / "downloads")
+    own_cache = empty_cache(scratch)
+    (own_cache / "pretrained").mkdir()
+    shutil.copy(entry, own_cache / "pretrained")
     # The plain app has no CORAL, so ours goes without too.
     settings = {"data.source": arguments.cifar10, "attack.name": "none", "clients.coral": 0}
     command = ["fbftl", "run", EXPERIMENT, *options(settings | {"device": "cpu"}), "--out"]
-    runs = [timed(*command, scratch / str(n), FBFTL_CACHE=scratch / "cache") for n in range(4)]
+    runs = [timed(*command, scratch / str(n), FBFTL_CACHE=own_cache) for n in range(4)]
     rounds = RunFolder(scratch / "3").read_rounds()
     yield {
         "side": "ours",

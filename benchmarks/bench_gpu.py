@@ -7,15 +7,13 @@ from pathlib import Path
 import bench_backbone
 import torch
 from cifar import EXPERIMENT, pretrained
-from measure import Row, options, timed
+from measure import Row, empty_cache, options, timed
 
-from fbftl_flwr import cache, load_result
+from fbftl_flwr import load_result
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     plan, learner = pretrained(arguments, "cuda")  # Fails at once without a GPU.
-    (scratch / "cache").mkdir()
-    (scratch / "cache" / "downloads").symlink_to(cache.folder("downloads"))
     settings = options({"data.source": arguments.cifar10, "device": "cuda"})
     measured = timed(
         "fbftl",
@@ -24,7 +22,7 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
         *settings,
         "--out",
         scratch / "out",
-        FBFTL_CACHE=scratch / "cache",
+        FBFTL_CACHE=empty_cache(scratch),
     )
     result = load_result(scratch / "out")
     yield {

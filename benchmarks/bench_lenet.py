@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from measure import Row, Timed, options, spread, timed
+from measure import Row, Timed, empty_cache, options, spread, timed
 from torch import nn
 
 from fbftl_flwr.models.transfer import Backbone
@@ -42,20 +42,17 @@ BACKFED = (
 
 
 def wide_lenet() -> Backbone:
-    """As wide as BackFed's model in its convolutions, which are nine tenths of the work."""
+    """As wide as BackFed's model in its convolutions, which are most of the work."""
     layers = [nn.Conv2d(1, 20, 5), nn.MaxPool2d(2), nn.ReLU()]
     layers += [nn.Conv2d(20, 50, 5), nn.MaxPool2d(2), nn.ReLU()]
     return Backbone(nn.Sequential(*layers), grid=4, stochastic=False)
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
-    from fbftl_flwr import cache
-
     # FLPoison enlarges the images to 32 pixels.
     models = {"lenet": {"model.name": "lenet", "data.size": 32}}
     models["wide"] = {"model.name": f"{__file__}:wide_lenet"}
-    (scratch / "cache").mkdir()
-    (scratch / "cache" / "downloads").symlink_to(cache.folder("downloads"))
+    own_cache = empty_cache(scratch)
     for model, settings in models.items():
         for side in ("ours, with its control twin", "ours, twin cached"):
             command = [
@@ -65,7 +62,7 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
                 "--out",
                 scratch / f"{model} {side}",
             ]
-            measured = timed(*command, FBFTL_CACHE=scratch / "cache")
+            measured = timed(*command, FBFTL_CACHE=own_cache)
             yield _row(side, model, measured, r"Round \d+/\d+: accuracy ([\d.]+)%", 100)
     if arguments.flpoison:
         follow = f': > "$1"; "$0" {FLPOISON} & tail -F -s 0.01 --pid $! "$1"'

@@ -16,6 +16,8 @@ from typing import Any
 
 import psutil
 
+from fbftl_flwr import cache
+
 ROOT = Path(__file__).parents[1]
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -123,6 +125,13 @@ def timed(
     if process.returncode != status:
         raise RuntimeError(f"{command} failed:\n{''.join(line for _, line in lines[-30:])}")
     return Timed(seconds, round(max(peaks)), lines)
+
+
+def empty_cache(scratch: Path) -> Path:
+    """A cache with nothing computed in it, which still shares the downloads."""
+    (folder := scratch / "cache").mkdir()
+    (folder / "downloads").symlink_to(cache.folder("downloads"))
+    return folder
 
 
 def free_address() -> str:

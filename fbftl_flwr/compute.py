@@ -105,10 +105,6 @@ def _on_workers(function: Callable[[Item], Output], chunks: Sequence[Item]) -> I
             future.cancel()
 
 
-def spans(count: int, size: int) -> list[slice]:
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
-
-
 def chunk_size(image_shape: Sequence[int], device: torch.device, at_32_pixels: int) -> int:
     """Images to a chunk, scaled so that its activations take about the same memory."""
     budget = at_32_pixels * 32 * 32 * (1 if device.type == "cpu" else 32)

@@ -1,4 +1,4 @@
-"""The cores that this process may use."""
+"""The cores that this process may use, and dividing work among them."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -16,6 +16,10 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def spans(count: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def map_on_cores(function: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:

@@ -81,9 +81,7 @@ class Bulyan(ToldAttackers):
         selected = np.setdiff1d(np.arange(len(updates)), left)
         keep = len(selected) - 2 * self.attackers
         rows = updates.differences.of_rows(selected)
-        combined, shares = (
-            average_window(rows, partial(around_median, keep=keep)),
-            np.zeros(len(updates)),
-        )
+        combined = average_window(rows, partial(around_median, keep=keep))
+        shares = np.zeros(len(updates))
         shares[selected] = combined.shares
         return Combined(combined.update, shares)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fbftl_flwr.cores import map_on_cores
+from fbftl_flwr.cores import map_on_cores, spans
 
 Floats = NDArray[np.floating[Any]]
 Output = TypeVar("Output")
@@ -67,8 +67,7 @@ class Differences:
 
     @property
     def spans(self) -> list[slice]:
-        size, width = max(LEAST_WIDTH, BLOCK_VALUES // len(self)), self.width
-        return [slice(start, min(start + size, width)) for start in range(0, width, size)]
+        return spans(self.width, max(LEAST_WIDTH, BLOCK_VALUES // len(self)))
 
     def map_blocks(self, function: Callable[[Floats, slice], Output]) -> list[Output]:
         """Call `function` on each block, with the columns that it covers."""
@@ -79,11 +78,9 @@ class Differences:
         result = np.empty(self.width, self.dtype)
 
         def fill(block: Floats, span: slice) -> None:
-            size = max(
-                128, BLOCK_VALUES // len(block)
-            )  # With many rows, a block outgrows the cache.
-            for start in range(0, block.shape[1], size):
-                result[span][start : start + size] = function(block[:, start : start + size])
+            # With many rows, a block outgrows the cache.
+            for part in spans(block.shape[1], max(128, BLOCK_VALUES // len(block))):
+                result[span][part] = function(block[:, part])
 
         self.map_blocks(fill)
         return result

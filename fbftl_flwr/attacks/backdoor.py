@@ -8,7 +8,8 @@ from torch import Tensor
 
 from fbftl_flwr import cache
 from fbftl_flwr.attacks.base import Attack, AttackContext
-from fbftl_flwr.compute import chunk_size, map_chunks, spans
+from fbftl_flwr.compute import chunk_size, map_chunks
+from fbftl_flwr.cores import spans
 from fbftl_flwr.errors import RunError
 from fbftl_flwr.hashing import Arrays, digest_of
 from fbftl_flwr.samples import Samples, to_uint8

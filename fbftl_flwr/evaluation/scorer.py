@@ -6,7 +6,8 @@ from torch import Tensor
 from fbftl_flwr.attacks import Backdoor
 from fbftl_flwr.attacks.backdoor import Triggered
 from fbftl_flwr.attacks.fbftl import gaussian_noise
-from fbftl_flwr.compute import chunk_size, map_chunks, spans
+from fbftl_flwr.compute import chunk_size, map_chunks
+from fbftl_flwr.cores import spans
 from fbftl_flwr.evaluation.rates import wilson
 from fbftl_flwr.hashing import Arrays
 from fbftl_flwr.models.perceptual import NETWORK, pretrained_lpips

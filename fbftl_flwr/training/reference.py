@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr import cache
-from fbftl_flwr.compute import chunk_size, fast_dtype, map_chunks, spans, threads
+from fbftl_flwr.compute import chunk_size, fast_dtype, map_chunks, threads
+from fbftl_flwr.cores import spans
 from fbftl_flwr.hashing import digest_arrays, digest_of
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.transfer import Backbone, TransferModel, to_arrays
