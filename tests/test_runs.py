@@ -39,7 +39,7 @@ def test_the_default_audit(processes, empty_cache):
     result = json.loads((folder / "result.json").read_text())
     success = result["attack_success"]
     assert result["accuracy"] >= 0.9
-    assert success["attacked"]["high"] >= 0.7  # The rate moves a few points between processors.
+    assert success["attacked"]["rate"] >= 0.7
     assert success["attacked"]["low"] > success["no_attackers"]["high"]
     assert success["pretrained"]["low"] > result["trigger"]["noise_success"]["high"]
     assert (result["format"], result["filter"], result["faults"]) == (1, None, [])
