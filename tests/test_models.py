@@ -16,6 +16,7 @@ from fbftl_flwr import InputError
 from fbftl_flwr.hashing import digest_arrays
 from fbftl_flwr.models import perceptual
 from fbftl_flwr.models.build import build_model
+from fbftl_flwr.models.builtin import InstanceNorm
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.models.transfer import Backbone, load_arrays, to_arrays
@@ -203,3 +204,17 @@ def test_missing_lpips_weights_are_an_error(monkeypatch):
     perceptual._load.cache_clear()
     with pytest.raises(InputError, match=r"LPIPS .* could not download"):
         run({"attack.variant": "lpips-noise"})
+
+
+def test_instance_norm_equals_group_norm_with_its_gradients():
+    fast, plain = InstanceNorm(6), torch.nn.GroupNorm(6, 6)
+    generator = torch.Generator().manual_seed(0)
+    fast.weight.data.normal_(generator=generator)
+    fast.bias.data.normal_(generator=generator)
+    plain.load_state_dict(fast.state_dict())
+    inputs = torch.randn(3, 6, 5, 5, generator=generator).requires_grad_()
+    results = []
+    for norm in (fast, plain):
+        outputs = norm(inputs.contiguous(memory_format=torch.channels_last))
+        results.append([outputs, *torch.autograd.grad(outputs.sin().sum(), [inputs, norm.weight])])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)

@@ -11,7 +11,7 @@ from fbftl_flwr.cores import core_count
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.training.learner import Learner, LocalSettings, coral_loss
 from fbftl_flwr.training.pretrain import Schedule, augment
-from fbftl_flwr.training.reference import embed
+from fbftl_flwr.training.reference import Reference, embed
 from fbftl_flwr.training.sgd import Sgd
 
 
@@ -96,3 +96,13 @@ def test_chunks_finish_even_when_every_worker_is_waiting_for_their_caller():
 
 def test_a_client_with_no_images_has_no_examples(plan, learner):
     assert len(learner.examples(plan.data.test[:0])) == 0
+
+
+def test_a_pool_is_embedded_once_and_gives_any_part_its_own_embeddings(plan, learner, empty_cache):
+    reference = Reference(learner.reference.model, learner.reference.public)
+    reference.pool(plan.data.private)
+    for part in (plan.data.private[5:300], plan.data.private[torch.tensor([400, 3, 77])]):
+        assert torch.equal(reference.features(part), embed(reference.fast.backbone, part))
+    assert len(list(empty_cache.glob("embeddings/*.safetensors"))) == 1
+    outside = plan.data.test[:9]
+    assert torch.equal(reference.features(outside), embed(reference.fast.backbone, outside))

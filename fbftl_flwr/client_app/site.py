@@ -44,11 +44,12 @@ class Site:
         role: Role | None = None,
         data: FederationData | None = None,
     ) -> None:
+        """`data` is given to a site that will play every partition."""
         if role == "attacker" and scenario.attack.name == "none":
             raise InputError("attack.name: an attacker needs an attack")
         self.scenario, self.simulated = scenario, simulated
         self.partition, self.role = partition, role
-        self._data = data
+        self._data = self._whole_federation = data
         self._shelf = Shelf()
         self._lock = threading.Lock()
         self._course: tuple[Received, Briefing, Learner] | None = None
@@ -106,11 +107,10 @@ class Site:
                 briefing = Briefing.from_parcel(parcel.arrays)
                 shape, classes = briefing.public.shape, len(briefing.classes)
                 model = restore_model(self.scenario, shape, classes, parcel.arrays)
-                self._course = (
-                    parcel,
-                    briefing,
-                    build_learner(self.scenario, model, briefing.public),
-                )
+                learner = build_learner(self.scenario, model, briefing.public)
+                if self._whole_federation is not None:
+                    learner.reference.pool(self._whole_federation.private)
+                self._course = (parcel, briefing, learner)
                 self._clients = {}
             if partition not in self._clients:
                 self._clients[partition] = self._build(partition, *self._course[1:])

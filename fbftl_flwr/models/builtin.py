@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -48,13 +50,27 @@ def vgg16(channels: int) -> nn.Module:
     return nn.Sequential(*layers)
 
 
+class InstanceNorm(nn.GroupNorm):
+    """GroupNorm with a group for each channel. On a CPU, with channels last, its own kernel takes
+    18 times as long as BatchNorm's does on one image at a time."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.is_cpu or torch.compiler.is_exporting():
+            return super().forward(inputs)
+        weight, bias, images = self.weight, self.bias, inputs.split(1)
+        return torch.cat([F.batch_norm(one, None, None, weight, bias, True) for one in images])
+
+
 def convnet(channels: int) -> nn.Module:
     """The network of Dataset Condensation (Zhao et al. 2021)."""
     layers: list[nn.Module] = []
     for inputs in (channels, 128, 128):
         layers += [
             nn.Conv2d(inputs, 128, 3, padding=1),
-            nn.GroupNorm(128, 128),
+            InstanceNorm(128),
             nn.ReLU(inplace=True),
             nn.AvgPool2d(2, ceil_mode=True),
         ]

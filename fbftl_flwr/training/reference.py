@@ -4,6 +4,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fbftl_flwr import cache
@@ -19,9 +20,8 @@ WORTH_CACHING = 200
 
 
 def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tensor:
-    device = backbone.mean.device
-
-    side = backbone.input_size or samples.shape[-1]
+    """Every chunk is padded to one size, so an image's embedding is the same in any company."""
+    device, side = backbone.mean.device, backbone.input_size or samples.shape[-1]
     size = chunk_size((side, side), device, at_32_pixels=64)
     with torch.no_grad(), threads(1):
         width = backbone(torch.zeros(1, *samples.shape, device=device)).shape[1]
@@ -29,8 +29,10 @@ def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tens
     features = torch.empty(len(samples), width, device=device)
 
     def embed_chunk(span: slice) -> None:
+        pixels = samples[span].pixels(device)
         with torch.no_grad():
-            features[span] = backbone(samples[span].pixels(device))
+            padded = F.pad(pixels, (0, 0, 0, 0, 0, 0, 0, size - len(pixels)))
+            features[span] = backbone(padded)[: len(pixels)]
 
     map_chunks(embed_chunk, spans(len(samples), size), device, task)
     return features
@@ -56,6 +58,11 @@ class Reference:
         self.digest = digest_of(self._backbone_digest, head_digest, public.digest)
         # Embeddings are forgotten with their images, such as one round's patched ones.
         self._features: WeakKeyDictionary[ImageStore, dict[str, Tensor]] = WeakKeyDictionary()
+        self._pool: Samples | None = None
+
+    def pool(self, samples: Samples) -> None:
+        """Embed these as one cache entry, which then serves every way of partitioning them."""
+        self._pool = samples[samples.ids.argsort()]
 
     def features(self, samples: Samples) -> Tensor:
         """Embeddings. Those of stored images are computed once; edited ones are laid over them."""
@@ -72,6 +79,13 @@ class Reference:
         return logits
 
     def _stored_features(self, samples: Samples) -> Tensor:
+        if (pool := self._pool) is not None and pool.store is samples.store:
+            rows = torch.searchsorted(pool.ids, samples.ids).clamp_(max=len(pool) - 1)
+            if torch.equal(pool.ids[rows], samples.ids):
+                return self._cached_features(pool)[rows.to(self.device)]
+        return self._cached_features(samples)
+
+    def _cached_features(self, samples: Samples) -> Tensor:
         ids = digest_arrays({"ids": samples.ids.numpy()})
         key = digest_of("embeddings", 1, self._backbone_digest, samples.store.digest, ids)
         if (features := self._features.get(samples.store, {}).get(key)) is not None:
