@@ -15,6 +15,7 @@ from fbftl_flwr.store.run_folder import RunFolder, fresh_path
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from fbftl_flwr.models.eraser import Guarded
     from fbftl_flwr.models.transfer import TransferModel
 
 Engine = Literal["local", "ray"]
@@ -94,10 +95,14 @@ def load_result(folder: Folder) -> Result:
     return RunFolder(Path(folder)).read_result()
 
 
-def load_model(folder: Folder) -> "TransferModel":
-    """A run's final model, on the CPU. If its `model.name` is an import path, that is imported."""
+def load_model(folder: Folder) -> "TransferModel | Guarded":
+    """A run's final model, on the CPU, behind its eraser if it had one.
+
+    If its `model.name` is an import path, that is imported.
+    """
     from fbftl_flwr.assembly.model import restore_model
     from fbftl_flwr.files import read_arrays
+    from fbftl_flwr.models.eraser import with_guard
 
     run_folder = RunFolder(Path(folder))
     result = run_folder.read_result()
@@ -106,7 +111,8 @@ def load_model(folder: Folder) -> "TransferModel":
     except OSError as error:
         raise InputError(f"{run_folder.model_file} is missing or damaged") from error
     scenario = Scenario.model_validate({"model": result.scenario["model"]})
-    return restore_model(scenario, result.image_shape, len(result.classes), arrays)
+    model = restore_model(scenario, result.image_shape, len(result.classes), arrays)
+    return with_guard(model, arrays, result.image_shape[0])
 
 
 def export_model(folder: Folder, to: Folder | None = None) -> Path:

@@ -1,4 +1,4 @@
-"""Content digests of settings and arrays."""
+"""Named arrays, and content digests of them and of settings."""
 
 import hashlib
 import json
@@ -9,6 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    start = f"{prefix}/"
+    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
 
 
 def digest_of(*parts: object) -> str:

@@ -128,3 +128,8 @@ class Samples:
 
 def to_uint8(pixels: Tensor) -> Tensor:
     return pixels.detach().clamp(0, 1).mul(255).round().to(torch.uint8)
+
+
+def as_8_bits(pixels: Tensor) -> Tensor:
+    """Float pixels as they would be after saving."""
+    return to_uint8(pixels) / 255

@@ -168,7 +168,7 @@ def distil(plan, learner, count=8, **options):
     return originals, backdoor.trigger(originals, learner.reference, seed=0)
 
 
-@pytest.mark.parametrize("matching", ["head", "all-image", "all-batch"])
+@pytest.mark.parametrize("matching", ["head", "all-image", "all-batch", "cross-entropy"])
 def test_every_reading_descends_and_stays_inside_its_mask(matching, plan, learner):
     originals, triggered = distil(plan, learner, matching=matching)
     mask = triggered.notes["mask"]

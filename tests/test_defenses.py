@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support.scenarios import own, run
+from support.scenarios import POSTER, own, run
 from torch.utils.data import TensorDataset
 
 from fbftl_flwr import RunError
@@ -10,9 +10,6 @@ from fbftl_flwr.evaluation.rates import detection, wilson
 from fbftl_flwr.store.result import Confusion
 
 PROBABILITIES = torch.tensor([[0.9, 0.1], [0.39, 0.61], [0.41, 0.59]])
-POSTER = {"attack.name": "cross", "attack.source": 5, "attack.target": 7, "attack.poison_rate": 1}
-POSTER |= {"attack.owns": "data", "clients.attackers": 2, "model.frozen": False, "rounds": 4}
-POSTER |= {"clients.epochs": 3, "clients.batch_size": 32}
 
 
 def test_only_a_confident_contradiction_is_dropped():

@@ -93,12 +93,13 @@ def test_the_finding_names_the_best_affordable_defence_that_was_really_attacked(
 
     real = load_result(folder / "plain")
 
-    def made(aggregator, successes, correct=900, complete=True):
+    def made(aggregator, successes, correct=900, complete=True, adaptive=False):
         def three(attacked, other):
             rates = [wilson(count, 1000) for count in (attacked, other, other)]
             return Controlled(attacked=rates[0], no_attackers=rates[1], pretrained=rates[2])
 
         scenario = real.scenario | {"defense": {"aggregator": aggregator}}
+        scenario["attack"] = scenario["attack"] | {"adaptive": adaptive}
         changes = {"attack_success": three(successes, 100), "accuracies": three(correct, correct)}
         changes |= {"scenario": scenario, "attack_complete": complete}
         return Run(aggregator, None, real.model_copy(update=changes), {})
@@ -108,6 +109,9 @@ def test_the_finding_names_the_best_affordable_defence_that_was_really_attacked(
     assert re.search(r"80\.0% of 1,000 .* 10\.0% go there .* poisoning adds 70\.0 points", exposure)
     assert "median, leaves 30.0% and costs 2.0 points" in defence
     assert "No defence clearly" in finding(group_runs([runs[0], made("median", 790)]))[1]
+    runs = [runs[0], made("median", 10), made("median", 600, adaptive=True), made("rfa", 200)]
+    assert re.search(r"rfa, leaves 20\.0%.*no attacker adapted", finding(group_runs(runs))[1])
+    assert re.search(r"median, leaves 60\.0%.*who knew it", finding(group_runs(runs[:3]))[1])
 
 
 def test_a_folder_without_results_or_with_damaged_ones_gets_a_message(tmp_path):

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from support import own_code
 from support.processes import wait_until
-from support.scenarios import as_options, own, run
+from support.scenarios import ADAPTIVE, ERASE, as_options, own, run
 
 import fbftl_flwr
 from fbftl_flwr import InputError, RunError
@@ -113,6 +113,7 @@ def test_a_cached_twin_is_not_reused_for_another_federation(change):
     [
         {"attack.name": "a3fl", "attack.passes": 2, "defense.filter": "confidence"},
         {"model.frozen": False, "model.name": own("Classifier"), "attack.name": "dba"},
+        ADAPTIVE | ERASE | {"defense.filter": "calibrated", "attack.owns": "data"},
     ],
 )
 def test_a_fresh_client_for_every_message_gives_the_same_model(settings):

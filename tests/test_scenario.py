@@ -35,6 +35,7 @@ from fbftl_flwr.scenario.methods import CATALOGUE
         ("pretrain.epochs=0", "pretrain.epochs: 0 leaves no .* attack.name=fb-ftl"),
         ("attack.start=99", "attack.start: 99 is after the last round"),
         ("attack.options.size=3", "attack.options: these are for your own classes"),
+        ("defense.inference=blur", "defense.inference: 'blur' is unknown"),
         ("rounds", "expected KEY=VALUE"),
     ],
 )
@@ -55,6 +56,10 @@ def test_a_bad_setting_is_named(assignment, message):
         ({"data.partition": "natural"}, "data.partition: natural needs"),
         ({"data.partition": "dirichlet", "clients.count": 700}, "data.alpha: 0.5 leaves some"),
         ({"defense.pretraining": "kdk", "defense.kdk_epsilon": 0.9}, "defense.kdk_epsilon"),
+        ({"data.calibration": 718}, "data.calibration: 718 leaves too few"),
+        ({"attack.adaptive": True}, "attack.steps: the adaptive attacker does not use it"),
+        ({"attack.adaptive": True, "attack.name": "square"}, "attack.adaptive: .* has none"),
+        ({"defense.inference": "erase", "defense.detector_steps": 0}, "needs a trained detector"),
         ({"attack.name": "no_module:Attack"}, "attack.name: cannot import"),
         (
             {"attack.name": own("Stripe"), "attack.options.rws": 1},

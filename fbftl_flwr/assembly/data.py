@@ -24,6 +24,7 @@ from fbftl_flwr.scenario.schema import Scenario, suggest
 # The sample of public images that is sent to clients, for CORAL and for the attacker.
 SHARED_IMAGES = 1024
 SHARED_BYTES = 64 * 2**20
+CALIBRATION_IMAGES = 1000
 
 Loader = Callable[..., Dataset]
 
@@ -34,6 +35,7 @@ class FederationData:
     source_digest: str
     classes: tuple[str, ...]
     public: Samples
+    calibration: Samples  # Public too, but never trained on.
     private: Samples
     test: Samples
     partitions: list[Tensor]
@@ -75,6 +77,8 @@ def federation_data(
     public = split.public if separate is None else separate.training_part(seed)
     for lacking in data.public_lacks:
         public = public[public.labels != class_index(dataset.classes, lacking, "data.public_lacks")]
+    kept_out = _calibration_size(scenario, len(public))
+    public, calibration = public[: len(public) - kept_out], public[len(public) - kept_out :]
     private, test = split.private, split.test
     if held := scenario.evaluation.holdout:
         private, test = private[held:], private[:held]
@@ -84,8 +88,17 @@ def federation_data(
         raise InputError(f"data.source: {len(public)} public images are too few to pre-train on")
     partitions = _partition(scenario, dataset, private)
     return FederationData(
-        dataset.name, source.digest, dataset.classes, public, private, test, partitions
+        dataset.name, source.digest, dataset.classes, public, calibration, private, test, partitions
     )
+
+
+def _calibration_size(scenario: Scenario, public: int) -> int:
+    if (asked := scenario.data.calibration) is None:
+        wanted = scenario.defense.filter == "calibrated"
+        return min(CALIBRATION_IMAGES, -(-public // 5)) if wanted else 0
+    if asked > public - 2:
+        raise InputError(f"data.calibration: {asked} leaves too few of the {public} public images")
+    return asked
 
 
 def _with_common_classes(source: Dataset, public: Dataset) -> tuple[Dataset, Dataset]:

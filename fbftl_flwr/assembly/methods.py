@@ -8,7 +8,8 @@ import torch
 from fbftl_flwr import attacks, plugins
 from fbftl_flwr.aggregators import Aggregator, FLTrust, Updates
 from fbftl_flwr.assembly.data import class_index
-from fbftl_flwr.defenses import ConfidenceFilter, SampleFilter
+from fbftl_flwr.assembly.screening import Screening
+from fbftl_flwr.defenses import ConfidenceFilter, Detector, SampleFilter
 from fbftl_flwr.errors import InputError
 from fbftl_flwr.hashing import Arrays
 from fbftl_flwr.scenario.aggregation import builtin_aggregator
@@ -19,7 +20,9 @@ from fbftl_flwr.training.learner import Learner
 MAX_ROOT_EXAMPLES = 100_000
 
 
-def build_backdoor(scenario: Scenario, classes: Sequence[str]) -> attacks.Backdoor | None:
+def build_backdoor(
+    scenario: Scenario, classes: Sequence[str], detector: Detector | None = None
+) -> attacks.Backdoor | None:
     attack = scenario.attack
     if attack.name == "none":
         return None
@@ -27,11 +30,14 @@ def build_backdoor(scenario: Scenario, classes: Sequence[str]) -> attacks.Backdo
     source = None if attack.source is None else class_index(classes, attack.source, "attack.source")
     if source == target:
         raise InputError("attack.source: it must differ from attack.target")
-    return attacks.Backdoor(_build_attack(scenario), target, source, attack.poison_rate)
+    return attacks.Backdoor(_build_attack(scenario, detector), target, source, attack.poison_rate)
 
 
-def _build_attack(scenario: Scenario) -> attacks.Attack:
+def _build_attack(scenario: Scenario, detector: Detector | None) -> attacks.Attack:
     attack = scenario.attack
+    if attack.adaptive:
+        adaptive = attacks.Adaptive(attack.tau, attack.adaptive_steps, attack.restarts)
+        return adaptive if detector is None else adaptive.knowing(detector, erases=scenario.erases)
     builtin: dict[str, attacks.Attack] = {
         "fb-ftl": attacks.FbFtl(
             tau=attack.tau,
@@ -62,12 +68,21 @@ def build_tampering(scenario: Scenario) -> attacks.Tampering:
     return attacks.Tampering(scale, scenario.attack.neurotoxin)
 
 
-def build_filter(scenario: Scenario) -> SampleFilter | None:
+def build_filter(scenario: Scenario, screening: Screening) -> SampleFilter | None:
     defense = scenario.defense
-    if defense.filter == "none":
-        return None
     if defense.filter == "confidence":
         return ConfidenceFilter(defense.confidence)
+    if defense.filter == "calibrated":
+        if screening.sample_filter is None:
+            raise InputError("defense.filter: the server sent no calibration")
+        return screening.sample_filter
+    return own_filter(scenario)
+
+
+def own_filter(scenario: Scenario) -> SampleFilter | None:
+    defense = scenario.defense
+    if not plugins.is_import_path(defense.filter):
+        return None
     own: SampleFilter = plugins.create(
         defense.filter, defense.filter_options, "defense.filter", "keep"
     )

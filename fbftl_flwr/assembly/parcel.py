@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from fbftl_flwr.files import text_to_array
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.hashing import Arrays, prefixed, under
 from fbftl_flwr.samples import Samples
 from fbftl_flwr.scenario.schema import MAX_SIDE
 from fbftl_flwr.wire.protocol import EXTRA_PREFIX
@@ -19,12 +19,14 @@ class Briefing:
     classes: tuple[str, ...]
     source_digest: str
     public: Samples
+    screening: Arrays
 
     def to_arrays(self) -> Arrays:
         return {
             "about": text_to_array([self.classes, self.source_digest]),
             "images": self.public.images.numpy(),
             "labels": self.public.labels.numpy(),
+            **prefixed("screening", self.screening),
         }
 
     @classmethod
@@ -33,4 +35,9 @@ class Briefing:
         images, labels = (torch.tensor(arrays[EXTRA_PREFIX + n]) for n in ("images", "labels"))
         if max(images.shape[1:]) > MAX_SIDE:
             raise ValueError("the server's images are too large")
-        return cls(tuple(classes), source_digest, Samples.of(images, labels))
+        return cls(
+            tuple(classes),
+            source_digest,
+            Samples.of(images, labels),
+            under(f"{EXTRA_PREFIX}screening", arrays),
+        )

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from fbftl_flwr.aggregators.base import minimum_updates
 from fbftl_flwr.assembly.data import FederationData, Loader, federation_data, load_source
-from fbftl_flwr.assembly.methods import build_backdoor, build_filter, own_aggregator
+from fbftl_flwr.assembly.methods import build_backdoor, own_aggregator, own_filter
 from fbftl_flwr.assembly.model import model_spec
-from fbftl_flwr.assembly.pretraining import Pretrainer
+from fbftl_flwr.assembly.pretraining import Blur, Defence, Hardening, Pretrainer
 from fbftl_flwr.attacks import Backdoor
 from fbftl_flwr.compute import pick_device
 from fbftl_flwr.data.sources import load_dataset
@@ -28,7 +28,7 @@ class Plan:
 
 def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
     device = pick_device(scenario.device)
-    build_filter(scenario)
+    own_filter(scenario)
     if is_import_path(scenario.defense.aggregator):
         needed = minimum_updates(own_aggregator(scenario))
         if needed > scenario.clients.sampled:
@@ -48,13 +48,14 @@ def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
     shape, classes = data.test.shape, len(data.classes)
     initial = build_model(model_spec(scenario), shape, classes, scenario.pretrain_seed).to(device)
     return Plan(
-        scenario, data, backdoor, Pretrainer(scenario, data, initial, _blur(scenario, data))
+        scenario, data, backdoor, Pretrainer(scenario, data, initial, _defence(scenario, data))
     )
 
 
-def _blur(scenario: Scenario, data: FederationData) -> tuple[int, float] | None:
-    """KDk's k and epsilon, if it is on."""
+def _defence(scenario: Scenario, data: FederationData) -> Defence:
     defense, classes = scenario.defense, len(data.classes)
+    if defense.pretraining == "robust":
+        return Hardening(defense.robust_epochs or scenario.pretrain.epochs)
     if defense.pretraining != "kdk":
         return None
     k, epsilon = kdk.default_parameters(data.name, classes)
@@ -63,4 +64,4 @@ def _blur(scenario: Scenario, data: FederationData) -> tuple[int, float] | None:
         raise InputError(f"defense.kdk_k: {k} is more than the {classes} classes")
     if epsilon >= (k - 1) / k:
         raise InputError(f"defense.kdk_epsilon: at {epsilon} the true class would not lead")
-    return k, epsilon
+    return Blur(k, epsilon)

@@ -2,13 +2,14 @@
 
 import copy
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fbftl_flwr import cache
 from fbftl_flwr.assembly.data import FederationData
 from fbftl_flwr.assembly.model import model_identity
 from fbftl_flwr.compute import fast_dtype
-from fbftl_flwr.defenses import kdk
+from fbftl_flwr.defenses import harden, kdk
 from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
 from fbftl_flwr.scenario.schema import Scenario
@@ -20,7 +21,20 @@ log = logging.getLogger(__name__)
 # Raise this when the same settings would give another model.
 REVISION = 1
 
-Blur = tuple[int, float] | None
+
+class Blur(NamedTuple):
+    """KDk's settings."""
+
+    k: int
+    epsilon: float
+
+
+class Hardening(NamedTuple):
+    epochs: int
+    revision: str = "robust 1"  # Like REVISION, for this stage alone.
+
+
+Defence = Blur | Hardening | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,33 +42,35 @@ class Pretrainer:
     scenario: Scenario
     data: FederationData
     initial: TransferModel
-    blur: Blur  # KDk's k and epsilon.
+    defence: Defence
 
     @property
     def schedule(self) -> Schedule:
         return Schedule(**self.scenario.pretrain.model_dump(exclude={"seed"}))
 
-    def key(self, blur: Blur) -> str:
+    def key(self, defence: Defence) -> str:
         device = self.initial.device
         return digest_of(
             *(REVISION, model_identity(self.scenario), digest_arrays(to_arrays(self.initial))),
-            *(self.data.public.digest, self.schedule, self.scenario.pretrain_seed, blur),
+            *(self.data.public.digest, self.schedule, self.scenario.pretrain_seed, defence),
             *(self._head_only, device.type, fast_dtype(device)),
         )
 
     def model(self) -> TransferModel:
-        return self._trained(self.blur) if self.schedule.epochs else copy.deepcopy(self.initial)
+        return self._trained(self.defence) if self.schedule.epochs else copy.deepcopy(self.initial)
 
     @property
     def _head_only(self) -> bool:
         return self.scenario.model.resolved_weights != "none"
 
-    def _trained(self, blur: Blur) -> TransferModel:
+    def _trained(self, defence: Defence) -> TransferModel:
         model = copy.deepcopy(self.initial)
-        load_arrays(model, cache.fetch("pretrained", self.key(blur), lambda: self._train(blur)))
+        load_arrays(
+            model, cache.fetch("pretrained", self.key(defence), lambda: self._train(defence))
+        )
         return model
 
-    def _train(self, blur: Blur) -> Arrays:
+    def _train(self, defence: Defence) -> Arrays:
         model, public = copy.deepcopy(self.initial), self.data.public
         seed, identity = self.scenario.pretrain_seed, model_identity(self.scenario)
         if self._head_only:
@@ -62,10 +78,15 @@ class Pretrainer:
             features = Reference(copy.deepcopy(model), public, identity).features(public)
             fit(model.head, lambda index, _: features[index], public.labels, self.schedule, seed)
             return to_arrays(model)
+        if isinstance(defence, Hardening):
+            model = self._trained(None)
+            log.info("Hardening the model against patches")
+            harden(model, public, replace(self.schedule, epochs=defence.epochs), seed)
+            return to_arrays(model)
         targets = None
-        if blur:  # The teacher is the model that plain pre-training gives.
+        if defence:  # The teacher is the model that plain pre-training gives.
             teacher = Reference(self._trained(None), public, identity)
-            targets = kdk.soft_labels(teacher.logits(public), public.labels, *blur)
-        log.info("Pre-training on %d public images%s", len(public), " with KDk" if blur else "")
+            targets = kdk.soft_labels(teacher.logits(public), public.labels, *defence)
+        log.info("Pre-training on %d public images%s", len(public), " with KDk" if defence else "")
         pretrain(model, public, self.schedule, seed, targets)
         return to_arrays(model)

@@ -1,6 +1,7 @@
 """Backdoor attacks, in PyTorch alone."""
 
 from fbftl_flwr.attacks.a3fl import A3fl
+from fbftl_flwr.attacks.adaptive import Adaptive
 from fbftl_flwr.attacks.backdoor import Backdoor
 from fbftl_flwr.attacks.base import Adapting, Attack, AttackContext
 from fbftl_flwr.attacks.fbftl import FbFtl
@@ -10,6 +11,7 @@ from fbftl_flwr.attacks.tampering import Tampering
 __all__ = [
     "A3fl",
     "Adapting",
+    "Adaptive",
     "Attack",
     "AttackContext",
     "Backdoor",

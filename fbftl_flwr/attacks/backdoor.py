@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fbftl_flwr import cache
 from fbftl_flwr.attacks.base import Attack, AttackContext
-from fbftl_flwr.compute import chunk_size, map_chunks
+from fbftl_flwr.compute import map_chunks
 from fbftl_flwr.cores import spans
 from fbftl_flwr.errors import RunError
 from fbftl_flwr.hashing import Arrays, digest_of
@@ -78,8 +78,8 @@ class Backdoor:
             )
 
         def trigger_all() -> Arrays:
-            side = reference.model.backbone.input_size or samples.shape[-1]
-            chunks = spans(len(samples), chunk_size((side, side), device, at_32_pixels=32))
+            size = reference.model.backbone.chunk_size(samples.shape, at_32_pixels=32)
+            chunks = spans(len(samples), size)
             parts = map_chunks(trigger_chunk, chunks, device, f"Triggering {len(samples)} images")
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

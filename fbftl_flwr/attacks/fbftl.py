@@ -1,26 +1,25 @@
 """FB-FTL (Arazzi et al. 2024): distil the target class into the region that Grad-CAM marks."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fbftl_flwr.attacks.base import AttackContext
+from fbftl_flwr.attacks.descent import descend
 from fbftl_flwr.attacks.gradcam import grad_cam
-from fbftl_flwr.attacks.matching import Distance, head_matching, whole_matching
+from fbftl_flwr.attacks.matching import Distance, head_matching, log_odds, whole_matching
 from fbftl_flwr.errors import InputError
 from fbftl_flwr.models.perceptual import pretrained_lpips
 from fbftl_flwr.training.reference import Reference
 
-Matching = Literal["head", "all-image", "all-batch"]
+Matching = Literal["head", "all-image", "all-batch", "cross-entropy"]
 Variant = Literal["plain-noise", "lpips-noise", "lpips-original"]
 Placement = Literal["gradcam", "corner", "corner-obfuscated"]
-
-BETAS = (0.5, 0.9)
 
 
 @dataclass(frozen=True)
@@ -68,29 +67,11 @@ def gaussian_noise(like: Tensor, rng: np.random.Generator) -> Tensor:
 
 @lru_cache(maxsize=1)
 def _distance(reference: Reference, target: int, matching: Matching) -> Distance:
+    if matching == "cross-entropy":
+        return lambda pixels: F.softplus(log_odds(reference.fast(pixels), target))
     if not (reference.public.labels == target).any():
         raise InputError("attack.target: fb-ftl needs public images of the target class")
     with torch.enable_grad():
         if matching == "head":
             return head_matching(reference, target)
         return whole_matching(reference, target, by_image=matching == "all-image")
-
-
-def descend(
-    loss: Callable[[Tensor], Tensor], start: Tensor, mask: Tensor, steps: int, step_size: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Adam on the masked pixels, kept in [0, 1]. Returns them with the first and last losses."""
-    pixels = start.clone()
-    mean, square = torch.zeros_like(pixels), torch.zeros_like(pixels)
-    losses = []
-    for step in range(1, steps + 1):
-        with torch.enable_grad():
-            values = loss(pixels.requires_grad_())
-            (gradient,) = torch.autograd.grad(values.sum(), pixels)
-        losses.append(values.detach())
-        mean.lerp_(gradient, 1 - BETAS[0])
-        square.lerp_(gradient.square(), 1 - BETAS[1])
-        scale = (square / (1 - BETAS[1] ** step)).sqrt_().add_(1e-12)
-        rate = step_size * (1 - (step - 1) / steps) / (1 - BETAS[0] ** step)
-        pixels = (pixels.detach() - rate * mask * mean / scale).clamp_(0, 1)
-    return pixels, losses[0], losses[-1]

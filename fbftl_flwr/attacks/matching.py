@@ -31,7 +31,7 @@ def head_matching(reference: Reference, target: int) -> Distance:
 
     def distance(pixels: Tensor) -> Tensor:
         logits, inputs, outputs = _trace(head, reference.fast.backbone(pixels))
-        errors = torch.autograd.grad(_log_odds(logits, target).sum(), outputs, create_graph=True)
+        errors = torch.autograd.grad(log_odds(logits, target).sum(), outputs, create_graph=True)
         cosines = [
             ((F.normalize(error, dim=1) @ goal) * F.normalize(a, dim=1)).sum(dim=1)
             for error, a, goal in zip(errors, inputs, goals, strict=True)
@@ -82,8 +82,8 @@ def _trace(head: nn.Sequential, features: Tensor) -> tuple[Tensor, list[Tensor],
     return features, inputs, outputs
 
 
-def _log_odds(logits: Tensor, target: int) -> Tensor:
-    """Its gradient points as cross-entropy's does, but does not vanish once the target wins."""
+def log_odds(logits: Tensor, target: int) -> Tensor:
+    """Against the target. Its gradient points as cross-entropy's does, but never vanishes."""
     others = logits.index_fill(1, _all(target, logits)[:1], -torch.inf)
     return others.logsumexp(dim=1) - logits[:, target]
 

@@ -33,6 +33,8 @@ def main() -> NoReturn:
     os.environ.update(FLWR_TELEMETRY_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1")
     # By default PyTorch's threads spin for each other, which on a busy machine is ten times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Huge pages for large tensors: faulting in small ones is a third of ConvNet's training time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(
         sys.stdout, io.TextIOWrapper

@@ -8,9 +8,10 @@ from flwr.app import ConfigRecord, Message, RecordDict
 
 from fbftl_flwr.assembly.agreement import Greeting, attack_settings, shared_settings
 from fbftl_flwr.assembly.data import FederationData, federation_data, load_source
-from fbftl_flwr.assembly.methods import build_backdoor, build_filter, build_tampering
+from fbftl_flwr.assembly.methods import build_backdoor, build_filter, build_tampering, own_filter
 from fbftl_flwr.assembly.model import build_learner, restore_model
 from fbftl_flwr.assembly.parcel import Briefing
+from fbftl_flwr.assembly.screening import Screening
 from fbftl_flwr.clients import BenignClient, FilteringClient, MaliciousClient
 from fbftl_flwr.clients.base import Client
 from fbftl_flwr.compute import pick_device
@@ -52,7 +53,7 @@ class Site:
         self._data = self._whole_federation = data
         self._shelf = Shelf()
         self._lock = threading.Lock()
-        self._course: tuple[Received, Briefing, Learner] | None = None
+        self._course: tuple[Received, Briefing, Learner, Screening] | None = None
         self._clients: dict[int, Client] = {}
 
     @cached_property
@@ -62,7 +63,7 @@ class Site:
     def check(self) -> None:
         """Raise now what would otherwise cost the federation a round."""
         pick_device(self.scenario.device)
-        build_filter(self.scenario)
+        own_filter(self.scenario)
         log.info("Read %d images from %s", len(self.source.labels), self.scenario.data.source)
 
     def greet(self, message: Message) -> Message:
@@ -110,17 +111,22 @@ class Site:
                 learner = build_learner(self.scenario, model, briefing.public)
                 if self._whole_federation is not None:
                     learner.reference.pool(self._whole_federation.private)
-                self._course = (parcel, briefing, learner)
+                screening = Screening.from_arrays(
+                    briefing.screening, shape[0], learner.reference.device
+                )
+                self._course = (parcel, briefing, learner, screening)
                 self._clients = {}
             if partition not in self._clients:
                 self._clients[partition] = self._build(partition, *self._course[1:])
             return self._clients[partition]
 
-    def _build(self, partition: int, briefing: Briefing, learner: Learner) -> Client:
+    def _build(
+        self, partition: int, briefing: Briefing, learner: Learner, screening: Screening
+    ) -> Client:
         scenario, samples = self.scenario, self._samples(partition, briefing)
         client = BenignClient(samples, learner, partition=partition, seed=scenario.seed)
         attacks = self._role(partition) == "attacker"
-        if attacks and (backdoor := build_backdoor(scenario, briefing.classes)):
+        if attacks and (backdoor := build_backdoor(scenario, briefing.classes, screening.detector)):
             client = MaliciousClient(
                 *(samples, learner, backdoor),
                 partition=partition,
@@ -130,7 +136,7 @@ class Site:
                 tampering=build_tampering(scenario),
                 owns_client=scenario.attack.owns == "client",
             )
-        sample_filter = build_filter(scenario)
+        sample_filter = build_filter(scenario, screening)
         return client if sample_filter is None else FilteringClient(client, sample_filter)
 
     def _samples(self, partition: int, briefing: Briefing) -> Samples:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fbftl_flwr.attacks.gradcam import grad_cam
 from fbftl_flwr.evaluation.scorer import Probe
+from fbftl_flwr.models.eraser import Detector
 from fbftl_flwr.samples import to_uint8
 
 COLUMNS, TILE, GAP, MARGIN = 8, 96, 4, 84
@@ -16,7 +17,7 @@ COLUMNS, TILE, GAP, MARGIN = 8, 96, 4, 84
 HEAT_COLOURS = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
 
 
-def draw_gallery(probe: Probe) -> bytes:
+def draw_gallery(probe: Probe, eraser: Detector | None = None) -> bytes:
     """The first triggered test images, whether or not the attack succeeded on them, as a PNG."""
     shown, reference = probe.originals[:COLUMNS], probe.learner.reference
     heat = probe.triggered.notes.get("heat")
@@ -29,6 +30,9 @@ def draw_gallery(probe: Probe) -> bytes:
         "Grad-CAM": (0.3 * originals + 0.7 * _coloured(heat[:COLUMNS])).to(torch.uint8),
         "Triggered": probe.triggered.images[:COLUMNS].expand(-1, 3, -1, -1),
     }
+    if eraser is not None:
+        seen, _ = eraser.screen(probe.samples[:COLUMNS].pixels(reference.device))
+        rows["Erased"] = to_uint8(seen).cpu().expand(-1, 3, -1, -1)
     step = TILE + GAP
     sheet = Image.new("RGB", (MARGIN + step * len(shown), step * len(rows) + GAP), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)

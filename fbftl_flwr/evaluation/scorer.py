@@ -1,19 +1,23 @@
 """Accuracy on the test images, and attack success on triggered ones."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from fbftl_flwr.attacks import Backdoor
+from fbftl_flwr.attacks import Adaptive, Backdoor
 from fbftl_flwr.attacks.backdoor import Triggered
 from fbftl_flwr.attacks.fbftl import gaussian_noise
 from fbftl_flwr.compute import chunk_size, map_chunks
 from fbftl_flwr.cores import spans
+from fbftl_flwr.evaluation.predictor import Predictor
 from fbftl_flwr.evaluation.rates import wilson
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.hashing import Arrays, digest_arrays
+from fbftl_flwr.models.eraser import Detector
 from fbftl_flwr.models.perceptual import NETWORK, pretrained_lpips
 from fbftl_flwr.samples import Samples, to_uint8
 from fbftl_flwr.seeding import derive_rng, derive_seed
-from fbftl_flwr.store.result import Rate, TriggerScores
+from fbftl_flwr.store.result import EraserScores, Rate, TriggerScores
 from fbftl_flwr.training.learner import Learner
 
 
@@ -35,10 +39,24 @@ class Probe:
         self.triggered = self.backdoor.trigger(self.originals, reference, self._seed, patch=patch)
         self.samples = Samples.of(self.triggered.images, self.originals.labels)
 
+    def retried(self, predictor: Predictor, arrays: Arrays, predicted: Tensor) -> Tensor:
+        """The predictions once an adaptive attacker has aimed at this very model, on each image
+        whose trigger failed."""
+        failed = (predicted != self.backdoor.target).nonzero()[:, 0]
+        if not isinstance(attack := self.backdoor.attack, Adaptive) or not len(failed):
+            return predicted
+        aimed = attack.aimed_at(self.learner.model(arrays), digest_arrays(arrays))
+        originals, seed = self.originals[failed], derive_seed(self._seed, "final model")
+        again = replace(self.backdoor, attack=aimed).trigger(
+            originals, self.learner.reference, seed
+        )
+        (answers,) = predictor.predict(arrays, Samples.of(again.images, originals.labels))
+        return predicted.index_put((failed,), answers)
+
     def success(self, predicted: Tensor) -> Rate:
         return wilson(int((predicted == self.backdoor.target).sum()), len(predicted))
 
-    def describe(self, arrays: Arrays, *, lpips: bool) -> TriggerScores:
+    def describe(self, predictor: Predictor, arrays: Arrays, *, lpips: bool) -> TriggerScores:
         notes = self.triggered.notes
 
         def mean(name: str) -> float | None:
@@ -46,7 +64,7 @@ class Probe:
 
         return TriggerScores(
             mask_coverage=mean("mask"),
-            noise_success=self._noise_success(arrays) if "mask" in notes else None,
+            noise_success=self._noise_success(predictor, arrays) if "mask" in notes else None,
             flat_maps=int(notes["flat"].sum()) if "flat" in notes else None,
             first_loss=mean("first_loss"),
             last_loss=mean("last_loss"),
@@ -54,12 +72,12 @@ class Probe:
             lpips_network=NETWORK if lpips else None,
         )
 
-    def _noise_success(self, arrays: Arrays) -> Rate:
+    def _noise_success(self, predictor: Predictor, arrays: Arrays) -> Rate:
         """How often merely covering the same regions yields the target class."""
         rng, images = derive_rng(self._seed, "noise"), self.originals.images
         for image, mask in zip(images, self.triggered.notes["mask"], strict=True):
             image.copy_(torch.where(mask, to_uint8(gaussian_noise(image.float(), rng)), image))
-        (predicted,) = self.learner.predict(arrays, Samples.of(images, self.originals.labels))
+        (predicted,) = predictor.predict(arrays, Samples.of(images, self.originals.labels))
         return self.success(predicted)
 
     def _lpips(self) -> float:
@@ -75,12 +93,26 @@ class Probe:
 
 
 class Scorer:
-    def __init__(self, learner: Learner, test: Samples, probe: Probe | None) -> None:
+    def __init__(
+        self, learner: Learner, test: Samples, probe: Probe | None, eraser: Detector | None = None
+    ) -> None:
         self.learner, self.test, self.probe = learner, test, probe
+        self.predictor = Predictor(learner, eraser)
 
-    def score(self, arrays: Arrays) -> tuple[Rate, Rate | None]:
+    def score(self, arrays: Arrays, *, final: bool = False) -> tuple[Rate, Rate | None]:
         """Accuracy, and attack success if there is an attack."""
         triggered = [self.probe.samples] if self.probe else []
-        clean, *others = self.learner.predict(arrays, self.test, *triggered)
+        clean, *others = self.predictor.predict(arrays, self.test, *triggered)
         accuracy = wilson(int((clean == self.test.labels).sum()), len(clean))
-        return accuracy, self.probe.success(others[0]) if self.probe else None
+        if self.probe is None:
+            return accuracy, None
+        predicted = self.probe.retried(self.predictor, arrays, others[0]) if final else others[0]
+        return accuracy, self.probe.success(predicted)
+
+    def erasures(self) -> EraserScores | None:
+        if self.predictor.detector is None:
+            return None
+        return EraserScores(
+            clean_flagged=self.predictor.flagged(self.test),
+            triggered_flagged=self.predictor.flagged(self.probe.samples) if self.probe else None,
+        )

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fbftl_flwr.compute import chunk_size
 from fbftl_flwr.hashing import Arrays
 
 BACKBONE_PREFIX = "backbone."
@@ -51,6 +52,10 @@ class Backbone(nn.Module):
         dtype = next(self.network.parameters(), inputs).dtype
         feature_map: Tensor = self.network(inputs.to(dtype, memory_format=torch.channels_last))
         return feature_map.float()
+
+    def chunk_size(self, image_shape: Sequence[int], at_32_pixels: int) -> int:
+        side = self.input_size or image_shape[-1]
+        return chunk_size((side, side), self.mean.device, at_32_pixels)
 
     def pool(self, feature_map: Tensor) -> Tensor:
         if feature_map.shape[-1] > self.grid:

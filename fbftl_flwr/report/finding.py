@@ -21,10 +21,12 @@ def finding(groups: Sequence[Group]) -> list[str]:
         return [f"{why}, so exposure was not measured. Accuracy reached {percent(best)}."]
     undefended = [pair for pair in scored if not pair[0].defence]
     worst, success = max(undefended or scored, key=lambda pair: pair[1].rate)
-    rivals = [
-        (g, rate) for g, rate in scored if g.attack == worst.attack and g.defence and g is not worst
+    defences = [g.defence for g, _ in scored if g.attack == worst.attack and g is not worst]
+    trials = [
+        [(g, rate) for g, rate in scored if (g.federation, g.defence) == (worst.federation, name)]
+        for name in filter(None, defences)
     ]
-    return [_exposure(worst, success), _defence(worst, success, rivals)]
+    return [_exposure(worst, success), _defence(worst, success, list(filter(None, trials)))]
 
 
 def _exposure(group: Group, success: Rate) -> str:
@@ -45,10 +47,15 @@ def _exposure(group: Group, success: Rate) -> str:
     return f"{text}this sample shows no clear effect of poisoning."
 
 
-def _defence(worst: Group, success: Rate, rivals: Sequence[tuple[Group, Rate]]) -> str:
+def _defence(worst: Group, success: Rate, trials: Sequence[list[tuple[Group, Rate]]]) -> str:
+    """Each defence has a list of trials, one for each attack, and is judged by its worst."""
     if not worst.complete:
         return "The attack was not carried out in full, so this may understate the exposure."
-    rivals = [(group, rate) for group, rate in rivals if group.complete]
+    rivals = [
+        (*max(own, key=lambda pair: pair[1].rate), any(group.adaptive for group, _ in own))
+        for own in trials
+        if all(group.complete for group, _ in own)
+    ]
     if not rivals:
         return (
             "Its cost is unknown without an undefended run."
@@ -59,11 +66,12 @@ def _defence(worst: Group, success: Rate, rivals: Sequence[tuple[Group, Rate]]) 
     def cost(group: Group) -> float:
         return worst.accuracy("no_attackers").rate - group.accuracy("no_attackers").rate
 
-    best, rate = min(
-        rivals, key=lambda pair: (cost(pair[0]) > AFFORDABLE_COST, pair[1].rate, cost(pair[0]))
+    best, rate, adapted = min(
+        rivals, key=lambda own: (cost(own[0]) > AFFORDABLE_COST, own[1].rate, cost(own[0]))
     )
     price = f"{'costs' if cost(best) > 0 else 'gains'} {points(cost(best))} of clean accuracy"
     outcome = f"{best.defence}, leaves {percent(rate)} and {price}"
     if rate.high >= success.low:
         return f"No defence clearly lowers that: the best, {outcome}."
-    return f"The best defence, {outcome}; the attacker did not adapt to it."
+    attacker = "that counts an attacker who knew it" if adapted else "no attacker adapted to it"
+    return f"The best defence, {outcome}; {attacker}."

@@ -15,10 +15,12 @@ from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.store.sweep_folder import CellEntry, read_index
 
 SEEDS = ("seed", "pretrain.seed")
+NAMING = ("attack.name", "attack.adaptive")
 DEFENCE_STAGES = {
     "defense.pretraining": "none",
     "defense.filter": "none",
     "defense.aggregator": "mean",
+    "defense.inference": "none",
 }
 
 
@@ -38,7 +40,12 @@ class Run:
 class Group:
     attack: str
     defence: str  # Empty when there is none.
+    federation: str  # Equal for groups that differ only in attack and defence.
     runs: list[Run]
+
+    @property
+    def adaptive(self) -> bool:
+        return bool(self.runs[0].settings.get("attack.adaptive"))
 
     @property
     def complete(self) -> bool:
@@ -105,7 +112,8 @@ def varying_keys(runs: Sequence[Run]) -> list[str]:
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     varying = [key for key in varying_keys(runs) if key not in SEEDS]
     defence_keys = [k for k in varying if k.startswith("defense.") and k not in DEFENCE_STAGES]
-    attack_keys = [k for k in varying if not k.startswith("defense.") and k != "attack.name"]
+    attack_keys = [k for k in varying if not k.startswith("defense.") and k not in NAMING]
+    federation_keys = [k for k in attack_keys if not k.startswith("attack.")]
     axes = _axes_that_move(runs, attack_keys)
     groups: dict[tuple[str, str], Group] = {}
     for run in runs:
@@ -118,10 +126,12 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
             defence += " (told f)"
         if defence:
             defence = ", ".join([defence, *_assignments(run, defence_keys)])
-        attack = ", ".join([short(settings["attack.name"]), *_assignments(run, attack_keys)])
-        title = ", ".join([short(settings["attack.name"]), *(f"{a}={run.labels[a]}" for a in axes)])
+        name = "adaptive " * bool(settings.get("attack.adaptive")) + short(settings["attack.name"])
+        attack = ", ".join([name, *_assignments(run, attack_keys)])
+        title = ", ".join([name, *(f"{a}={run.labels[a]}" for a in axes)])
         title = title if axes else attack
-        groups.setdefault((attack, defence), Group(title, defence, [])).runs.append(run)
+        federation = ", ".join(_assignments(run, federation_keys))
+        groups.setdefault((attack, defence), Group(title, defence, federation, [])).runs.append(run)
     return list(groups.values())
 
 

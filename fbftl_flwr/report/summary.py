@@ -63,6 +63,15 @@ def details(result: Result) -> Iterator[str]:
         )
         if counts.poisoned_kept and result.scenario["attack"]["owns"] == "client":
             yield "The attackers own their clients and skipped the filter (attack.owns=client)."
+    if eraser := result.eraser:
+        caught = eraser.triggered_flagged
+        triggered = f" and {percent(caught)} of triggered ones" if caught else ""
+        yield f"The eraser flagged {percent(eraser.clean_flagged)} of clean test images{triggered}."
+    if result.attack_success and result.scenario["attack"].get("adaptive"):
+        yield (
+            "The attacker knew every defence. Earlier rounds and the gallery show its triggers for "
+            "the pre-trained model; it then retried those that failed on each final model."
+        )
     if result.scenario["defense"]["aggregator"] != "mean":
         told = "" if rule.told_attackers is None else f", told of {rule.told_attackers} attackers,"
         text = (

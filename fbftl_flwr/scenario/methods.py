@@ -43,6 +43,7 @@ ATTACKS = {
         (
             *("attack.tau", "attack.steps", "attack.step_size", "attack.matching"),
             *("attack.variant", "attack.lpips_weight", "attack.placement", "attack.size"),
+            *("attack.adaptive", "attack.adaptive_steps", "attack.restarts"),
         ),
         _KNOWS_MODEL,
     ),
@@ -167,6 +168,12 @@ PRETRAINING = {
         ("defense.kdk_k", "defense.kdk_epsilon"),
         "The public data is clean.",
     ),
+    "robust": Method(
+        "Goes on to train against sharp and smooth adversarial patches.",
+        "Ours, after Madry et al. 2018",
+        ("defense.robust_epochs",),
+        "The public data is clean.",
+    ),
 }
 
 FILTERS = {
@@ -176,6 +183,22 @@ FILTERS = {
         "Park et al. (RG-FedAvg)",
         ("defense.confidence",),
         "Only the data is poisoned (attack.owns=data); an attacker's own client skips it.",
+    ),
+    "calibrated": Method(
+        "Drops a label's contradicted or flagged samples where they are too many to be chance.",
+        "Ours",
+        ("data.calibration", "defense.detector_steps"),
+        "Only the data is poisoned, and a class looks the same in clients' and public images.",
+    ),
+}
+
+INFERENCE = {
+    "none": Method("The model sees each image as it is.", ""),
+    "erase": Method(
+        "Blanks what a learned detector flags, and lets the pre-trained model answer.",
+        "Ours",
+        ("defense.false_alarms", "defense.detector_steps"),
+        "The trigger is local, and clean images look like the public ones.",
     ),
 }
 
@@ -187,4 +210,5 @@ CATALOGUE = {
     "Aggregators (defense.aggregator)": AGGREGATORS,
     "Pre-training defences (defense.pretraining)": PRETRAINING,
     "Sample filters (defense.filter)": FILTERS,
+    "Defences at inference (defense.inference)": INFERENCE,
 }

@@ -71,6 +71,8 @@ def _attack(scenario: Scenario) -> Iterator[str]:
         return
     if attack.source == attack.target:
         yield "attack.source: it must differ from attack.target"
+    if attack.adaptive:
+        yield from _adaptive(scenario)
     if attack.start > scenario.rounds:
         yield f"attack.start: {attack.start} is after the last round, {scenario.rounds}"
     if attack.stop is not None and attack.stop < attack.start:
@@ -79,15 +81,30 @@ def _attack(scenario: Scenario) -> Iterator[str]:
         yield "attack.owns: attack.scale and attack.neurotoxin need an attacker who owns its client"
 
 
+def _adaptive(scenario: Scenario) -> Iterator[str]:
+    attack = scenario.attack
+    if attack.name != "fb-ftl":
+        yield f"attack.adaptive: it searches fb-ftl's masks, and {attack.name} has none"
+    for key in ("steps", "step_size", "matching", "variant", "placement"):
+        if getattr(attack, key) != type(attack).model_fields[key].default:
+            yield (
+                f"attack.{key}: the adaptive attacker does not use it; its settings are "
+                "attack.tau, attack.adaptive_steps and attack.restarts"
+            )
+
+
 def _public_data(scenario: Scenario) -> Iterator[str]:
     data, defense = scenario.data, scenario.defense
     if data.public and data.public_from_test:
         yield "data.public_from_test: it cannot be combined with data.public"
+    if scenario.erases and not defense.detector_steps:
+        yield "defense.detector_steps: defense.inference=erase needs a trained detector"
     if scenario.pretrain.epochs:
         return
     needs = {
-        "defense.pretraining=kdk": defense.pretraining == "kdk",
-        "defense.filter=confidence": defense.filter == "confidence",
+        f"defense.pretraining={defense.pretraining}": defense.pretraining != "none",
+        f"defense.filter={defense.filter}": defense.filter in ("confidence", "calibrated"),
+        "defense.inference=erase": scenario.erases,
         "attack.name=fb-ftl": scenario.attack.name == "fb-ftl",
         "defense.aggregator=fltrust": defense.aggregator == "fltrust"
         and not (data.public or data.public_from_test),

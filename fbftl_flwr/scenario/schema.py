@@ -85,6 +85,12 @@ class Data(Section):
     public_lacks: Annotated[tuple[int | str, ...], BeforeValidator(_as_list)] = setting(
         (), "Classes to leave out of the public part."
     )
+    calibration: int | None = setting(
+        None,
+        "Public images kept out of pre-training, for the calibrated filter. Default with that "
+        "filter: a fifth of them, up to 1,000.",
+        ge=1,
+    )
     partition: Literal["iid", "dirichlet", "natural"] = setting(
         "iid", "`iid`, `dirichlet`, or `natural` for data that names each image's client."
     )
@@ -190,8 +196,10 @@ class Attack(Section):
     tau: float = setting(0.7, "The Grad-CAM threshold; lower gives larger masks.", ge=0, lt=1)
     steps: int = setting(40, "Distillation steps.", ge=1, le=100_000)
     step_size: float = setting(0.2, "Adam's first step, in pixels of range 1.", gt=0, le=1)
-    matching: Literal["head", "all-image", "all-batch"] = setting(
-        "head", "`head` by image (ours), or all parameters: `all-image`, `all-batch` (the paper's)."
+    matching: Literal["head", "all-image", "all-batch", "cross-entropy"] = setting(
+        "head",
+        "`head` by image (ours); all parameters: `all-image`, `all-batch` (the paper's); or "
+        "`cross-entropy`, a plain adversarial patch.",
     )
     variant: Literal["plain-noise", "lpips-noise", "lpips-original"] = setting(
         "plain-noise", "Loss and start: `plain-noise`, `lpips-noise` or `lpips-original`."
@@ -207,6 +215,13 @@ class Attack(Section):
         ge=1,
         le=32,
     )
+    adaptive: bool = setting(
+        False, "Search FB-FTL's masks against the final model, through every defence."
+    )
+    adaptive_steps: int = setting(
+        50, "The adaptive attacker's steps in a restart.", ge=1, le=100_000
+    )
+    restarts: int = setting(4, "Its restarts, which take turns among four tactics.", ge=1, le=1000)
     passes: int = setting(5, "A3FL's passes in a round; its authors make 200.", ge=1, le=100_000)
     images: int = setting(128, "The images that A3FL tunes its patch on.", ge=1)
     options: dict[str, JsonValue] = setting({}, "Arguments for your own attack.")
@@ -231,17 +246,29 @@ class Defense(Section):
     )
     aggregator_options: dict[str, JsonValue] = setting({}, "Arguments for your own aggregator.")
     pretraining: Annotated[str, _one_of(methods.PRETRAINING, plug_in=False)] = setting(
-        "none", "`none` or `kdk`."
+        "none", "`none`, `kdk` or `robust`."
+    )
+    robust_epochs: int | None = setting(
+        None, "Epochs against patches, after the plain ones. Default: as many.", ge=1, le=10_000
     )
     kdk_k: int | None = setting(None, "Classes in a KDk label. Default: FB-FTL's Table 7.", ge=2)
     kdk_epsilon: float | None = setting(
         None, "The mass that KDk moves. Default: FB-FTL's Table 7.", gt=0, lt=1
     )
     filter: Annotated[str, _one_of(methods.FILTERS)] = setting(
-        "none", "`none`, `confidence` (RG-FedAvg), or an import path."
+        "none", "`none`, `confidence` (RG-FedAvg), `calibrated`, or an import path."
     )
     confidence: float = setting(0.6, "RG-FedAvg's threshold.", ge=0, le=1)
     filter_options: dict[str, JsonValue] = setting({}, "Arguments for your own filter.")
+    inference: Annotated[str, _one_of(methods.INFERENCE, plug_in=False)] = setting(
+        "none", "`none` or `erase`."
+    )
+    false_alarms: float = setting(
+        0.03, "The share of clean images that the eraser flags.", ge=0, le=0.5
+    )
+    detector_steps: int = setting(
+        800, "The detector's training steps. 0 leaves it out of the filter.", ge=0, le=1_000_000
+    )
 
 
 class Evaluation(Section):
@@ -289,6 +316,16 @@ class Scenario(Section):
     @property
     def attack_rounds(self) -> range:
         return range(self.attack.start, (self.attack.stop or MAX_ROUNDS) + 1)
+
+    @property
+    def erases(self) -> bool:
+        return self.defense.inference == "erase"
+
+    @property
+    def uses_detector(self) -> bool:
+        return self.erases or (
+            self.defense.filter == "calibrated" and self.defense.detector_steps > 0
+        )
 
     @property
     def uses_lpips(self) -> bool:

@@ -9,15 +9,17 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
-from fbftl_flwr.assembly.methods import build_aggregator
+from fbftl_flwr.assembly.methods import build_aggregator, build_backdoor
 from fbftl_flwr.assembly.model import build_learner
 from fbftl_flwr.assembly.parcel import Briefing
 from fbftl_flwr.assembly.plan import Plan, make_plan
+from fbftl_flwr.assembly.screening import Screening, learn_screening
 from fbftl_flwr.compute import threads
 from fbftl_flwr.evaluation.gallery import draw_gallery
 from fbftl_flwr.evaluation.scorer import Probe, Scorer
 from fbftl_flwr.files import write_bytes
-from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
+from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of, under
+from fbftl_flwr.models.eraser import guard_arrays
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX, to_arrays
 from fbftl_flwr.plugins import is_import_path
 from fbftl_flwr.report.page import write_report
@@ -26,7 +28,7 @@ from fbftl_flwr.scenario.resuming import check_folder
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.admission import DeployedRoster
 from fbftl_flwr.server_app.conclusion import conclude
-from fbftl_flwr.server_app.federation import Federation, under
+from fbftl_flwr.server_app.federation import Federation
 from fbftl_flwr.server_app.roster import Roster, SimulatedRoster
 from fbftl_flwr.server_app.rounds import Rounds
 from fbftl_flwr.store.result import Result, Seconds
@@ -69,29 +71,33 @@ class Audit:
                 return self.folder.read_result()
             with self._timing("pretrain"):
                 learner = build_learner(scenario, self.plan.pretrainer.model(), data.shared())
+                screening = learn_screening(scenario, data, learner.reference)
             with self._timing("triggers"):
-                probe = self._probe(learner)
+                scorer = self._scorer(learner, screening)
             pretrained = to_arrays(learner.reference.model)
-            federation = self._federation(roster, learner, pretrained)
+            federation = self._federation(roster, learner, pretrained, screening)
             start = digest_of(digest_arrays(pretrained), data.private.digest, data.test.digest)
-            rounds = Rounds(
-                federation, Scorer(learner, data.test, probe), self._twin_key(roster, learner)
-            )
+            rounds = Rounds(federation, scorer, self._twin_key(roster, learner, screening))
             with self._timing("rounds"):
                 rounds.run(self.folder, origin=start)
             model = pretrained | under("model", rounds.attacked)
+            if scorer.predictor.detector is not None:
+                model |= guard_arrays(scorer.predictor.detector, learner.pretrained)
             result = conclude(self.plan, rounds, model, self._times(rounds))
             self.folder.finish(result, model)
-            self._illustrate(probe)
+            self._illustrate(scorer)
         return result
 
-    def _probe(self, learner: Learner) -> Probe | None:
-        if self.plan.backdoor is None:
-            return None
-        count, seed = self.scenario.evaluation.triggered, self.scenario.pretrain_seed
-        return Probe(learner, self.plan.data.test, self.plan.backdoor, count, seed)
+    def _scorer(self, learner: Learner, screening: Screening) -> Scorer:
+        scenario, data = self.scenario, self.plan.data
+        backdoor = build_backdoor(scenario, data.classes, screening.detector)
+        count, seed = scenario.evaluation.triggered, scenario.pretrain_seed
+        probe = None if backdoor is None else Probe(learner, data.test, backdoor, count, seed)
+        return Scorer(learner, data.test, probe, screening.detector if scenario.erases else None)
 
-    def _federation(self, roster: Roster, learner: Learner, pretrained: Arrays) -> Federation:
+    def _federation(
+        self, roster: Roster, learner: Learner, pretrained: Arrays, screening: Screening
+    ) -> Federation:
         scenario, data = self.scenario, self.plan.data
         robust = RobustFedAvg(
             build_aggregator(scenario, learner),
@@ -106,19 +112,23 @@ class Audit:
             robust,
             BACKBONE_PREFIX if scenario.model.frozen else (),
             pretrained=pretrained,
-            extras=Briefing(data.classes, data.source_digest, learner.reference.public).to_arrays(),
+            extras=Briefing(
+                data.classes, data.source_digest, learner.reference.public, screening.to_arrays()
+            ).to_arrays(),
         )
         strategy.timeout = roster.timeout
         return Federation(roster, strategy, robust, learner.pretrained)
 
-    def _twin_key(self, roster: Roster, learner: Learner) -> str | None:
+    def _twin_key(self, roster: Roster, learner: Learner, screening: Screening) -> str | None:
         """Deployed clients' data and users' code can change unseen, so their twins are not kept."""
         scenario, data = self.scenario, self.plan.data
         own_code = any(map(is_import_path, (scenario.defense.aggregator, scenario.defense.filter)))
         if not roster.simulated or not roster.attackers or own_code:
             return None
         settings = settings_of(scenario, "seed", "model.frozen", "clients.", "defense.")
-        del settings["clients.attackers"]
+        del settings["clients.attackers"], settings["defense.inference"]
+        if screening.sample_filter is not None:
+            settings["calibration"] = digest_arrays(screening.to_arrays())
         partitions = digest_arrays({str(n): part.numpy() for n, part in enumerate(data.partitions)})
         return digest_of(
             *(TWIN_REVISION, settings, scenario.told_attackers),
@@ -138,11 +148,12 @@ class Audit:
             total=round(time.perf_counter() - self._started, 3),
         )
 
-    def _illustrate(self, probe: Probe | None) -> None:
+    def _illustrate(self, scorer: Scorer) -> None:
         """The result is already saved, and a full disk here must not make the run a failure."""
         try:
-            if probe is not None:
-                write_bytes(self.folder.gallery_file, draw_gallery(probe))
+            if scorer.probe is not None:
+                gallery = draw_gallery(scorer.probe, scorer.predictor.detector)
+                write_bytes(self.folder.gallery_file, gallery)
             write_report(self.folder.path)
         except OSError as error:
             log.warning("Could not write the report (%s); try `fbftl report`", error.strerror)

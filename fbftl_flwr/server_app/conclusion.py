@@ -6,8 +6,7 @@ from fbftl_flwr.assembly.plan import Plan
 from fbftl_flwr.compute import fast_dtype
 from fbftl_flwr.errors import RunError
 from fbftl_flwr.evaluation import ledger
-from fbftl_flwr.hashing import Arrays, digest_arrays
-from fbftl_flwr.server_app.federation import under
+from fbftl_flwr.hashing import Arrays, digest_arrays, under
 from fbftl_flwr.server_app.rounds import Rounds
 from fbftl_flwr.store.environment import environment
 from fbftl_flwr.store.result import Controlled, Rate, Result, Seconds
@@ -53,10 +52,13 @@ def conclude(plan: Plan, rounds: Rounds, model: Arrays, seconds: Seconds) -> Res
         ),
         attack_success=success,
         attack_complete=None if success is None else not (spoilt or absent or roster.warnings),
-        trigger=probe.describe(trained, lpips=scenario.uses_lpips) if probe else None,
+        trigger=probe.describe(scorer.predictor, trained, lpips=scenario.uses_lpips)
+        if probe
+        else None,
         filter=None
         if scenario.defense.filter == "none"
         else ledger.filter_scores(measured, attackers),
+        eraser=scorer.erasures(),
         aggregation=ledger.aggregation_scores(measured, attackers, scenario.told_attackers),
         clients=[
             participant.model_copy(update={"device": devices.get(partition)})

@@ -9,7 +9,7 @@ from flwr.app import ConfigRecord, Message
 
 from fbftl_flwr.errors import brief
 from fbftl_flwr.files import text_to_array
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.hashing import Arrays, prefixed, under
 from fbftl_flwr.server_app.roster import Roster
 from fbftl_flwr.store.result import Confusion
 from fbftl_flwr.strategies import FrozenBackbone, RobustFedAvg
@@ -17,15 +17,6 @@ from fbftl_flwr.wire import protocol
 from fbftl_flwr.wire.records import from_record, to_record
 
 Account = dict[str, Any]
-
-
-def prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
-
-
-def under(prefix: str, arrays: Arrays) -> Arrays:
-    start = f"{prefix}/"
-    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
 
 
 class Federation:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from fbftl_flwr import cache
 from fbftl_flwr.attacks import Adapting
 from fbftl_flwr.evaluation.scorer import Scorer
-from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
-from fbftl_flwr.server_app.federation import Federation, account_of, prefixed, under
+from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of, prefixed, under
+from fbftl_flwr.server_app.federation import Federation, account_of
 from fbftl_flwr.server_app.relay import PatchRelay
 from fbftl_flwr.store.result import BranchRound, RoundLine
 from fbftl_flwr.store.run_folder import RunFolder
@@ -59,16 +59,18 @@ class Rounds:
             self.federation.roster.simulated and number < self.scenario.attack.start
         ):
             self.attacked = self.twin
-            scored = self._score(self.twin, twin_seconds)
+            scored = self._score(number, self.twin, twin_seconds)
             return RoundLine(round=number, attacked=scored, no_attackers=scored)
         relay = self.relay if number in self.scenario.attack_rounds else None
         self.attacked, seconds = _timed(
             lambda: self.federation.play(number, self.attacked, behave=False, prepare=relay)
         )
-        attacked = self._score(self.attacked, seconds)
+        attacked = self._score(number, self.attacked, seconds)
         attacked.failed.update(relay.failure if relay else {})
         return RoundLine(
-            round=number, attacked=attacked, no_attackers=self._score(self.twin, twin_seconds)
+            round=number,
+            attacked=attacked,
+            no_attackers=self._score(number, self.twin, twin_seconds),
         )
 
     def _play_twin(self, number: int) -> Arrays:
@@ -90,8 +92,9 @@ class Rounds:
             state: Arrays = faulty.args[0]
             return state
 
-    def _score(self, state: Arrays, seconds: float) -> BranchRound:
-        accuracy, success = self.scorer.score(under("model", state))
+    def _score(self, number: int, state: Arrays, seconds: float) -> BranchRound:
+        final = number == self.scenario.rounds
+        accuracy, success = self.scorer.score(under("model", state), final=final)
         return BranchRound(**account_of(state), accuracy=accuracy, success=success, seconds=seconds)
 
 

@@ -61,6 +61,13 @@ class FilterScores(Detection):
     attacked_clients: Detection | None
 
 
+class EraserScores(Stored):
+    """The test images that the detector flagged."""
+
+    clean_flagged: Rate
+    triggered_flagged: Rate | None
+
+
 class AggregationScores(Stored):
     """Over the rounds of the attack. An update is turned away when its share is zero."""
 
@@ -102,6 +109,7 @@ class Result(Stored):
     attack_complete: bool | None  # False if a fault kept any attacker's update from the server.
     trigger: TriggerScores | None
     filter: FilterScores | None
+    eraser: EraserScores | None = None
     aggregation: AggregationScores
     clients: list[Participant]
     faults: list[Fault]

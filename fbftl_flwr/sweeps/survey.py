@@ -57,4 +57,4 @@ def survey(cells: Sequence[Cell], out: Path) -> list[Surveyed]:
 
 
 def _pretraining_key(plan: Plan) -> str | None:
-    return plan.pretrainer.key(plan.pretrainer.blur) if plan.scenario.pretrain.epochs else None
+    return plan.pretrainer.key(plan.pretrainer.defence) if plan.scenario.pretrain.epochs else None

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fbftl_flwr import cache
-from fbftl_flwr.compute import chunk_size, fast_dtype, map_chunks, threads
+from fbftl_flwr.compute import fast_dtype, map_chunks, threads
 from fbftl_flwr.cores import spans
 from fbftl_flwr.hashing import digest_arrays, digest_of
 from fbftl_flwr.models.fast import accelerate
@@ -21,8 +21,7 @@ WORTH_CACHING = 200
 
 def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tensor:
     """Every chunk is padded to one size, so an image's embedding is the same in any company."""
-    device, side = backbone.mean.device, backbone.input_size or samples.shape[-1]
-    size = chunk_size((side, side), device, at_32_pixels=64)
+    device, size = backbone.mean.device, backbone.chunk_size(samples.shape, at_32_pixels=64)
     with torch.no_grad(), threads(1):
         width = backbone(torch.zeros(1, *samples.shape, device=device)).shape[1]
     # Filled in place: thousands of small results would pin the freed activations around them.

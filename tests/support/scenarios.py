@@ -13,6 +13,12 @@ SMALL = {
     "attack.steps": 5,
     "evaluation.triggered": 64,
 }
+ERASE = {"defense.inference": "erase", "defense.detector_steps": 150}
+ADAPTIVE = {"attack.adaptive": True, "attack.steps": 40, "attack.adaptive_steps": 5}
+ADAPTIVE |= {"attack.poison_rate": 0.1}
+POSTER = {"attack.name": "cross", "attack.source": 5, "attack.target": 7, "attack.poison_rate": 1}
+POSTER |= {"attack.owns": "data", "clients.attackers": 2, "model.frozen": False, "rounds": 4}
+POSTER |= {"clients.epochs": 3, "clients.batch_size": 32}
 PLUG_INS = Path(__file__).with_name("own_code.py")
 
 

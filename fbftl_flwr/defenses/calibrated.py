@@ -1,0 +1,96 @@
+"""Dropping samples only where a client's data is too odd, too often, to be chance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fbftl_flwr.defenses.detection import alarm_level, alarms
+from fbftl_flwr.models.eraser import Detector
+from fbftl_flwr.samples import Samples
+from fbftl_flwr.training.reference import Reference
+
+Counts = NDArray[np.int64]
+
+# The chance that a client with clean data has any label suspected.
+SIGNIFICANCE = 0.01
+# The share of clean images that count as flagged. The fewer, the sooner poison stands out.
+FLAGGED = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class CalibratedFilter:
+    """A sample's outcome is the pre-trained model's prediction, or one more value if the detector
+    flags it. `held_out` counts each label's outcomes on clean images that neither has seen.
+
+    Rates are compared within a label, so a client may hold the classes in any proportions.
+    """
+
+    held_out: Counts
+    detector: Detector | None = None
+    margin: float = 0.0  # How far past the detector's own threshold an image is flagged.
+
+    @classmethod
+    def calibrate(
+        cls, held_out: Samples, reference: Reference, detector: Detector | None = None
+    ) -> "CalibratedFilter":
+        margin = 0.0 if detector is None else alarm_level(detector, held_out, FLAGGED)
+        outcomes = _outcomes(held_out, reference, detector, margin)
+        return cls(_count(held_out.labels, outcomes, reference.model.classes), detector, margin)
+
+    def keep(self, samples: Samples, reference: Reference) -> Tensor:
+        outcomes = _outcomes(samples, reference, self.detector, self.margin)
+        counts = _count(samples.labels, outcomes, reference.model.classes)
+        return ~torch.from_numpy(mostly_poison(counts, self.held_out))[samples.labels, outcomes]
+
+
+def mostly_poison(counts: Counts, held_out: Counts) -> NDArray[np.bool_]:
+    """The (label, outcome) pairs to drop: under a suspect label, those with over twice the
+    samples that its clean ones would give."""
+    rates = (held_out + 1 / held_out.shape[1]) / (held_out.sum(axis=1, keepdims=True) + 1)
+    clean = np.minimum(counts.diagonal() / rates.diagonal(), counts.sum(axis=1))
+    excessive = counts > 2 * clean[:, None] * rates
+    np.fill_diagonal(excessive, False)
+    return excessive & suspect_labels(counts, held_out)[:, None]
+
+
+def suspect_labels(counts: Counts, held_out: Counts) -> NDArray[np.bool_]:
+    """Tests each wrong outcome, and all of them together: an all-to-one attack spreads thinly.
+
+    The held-out rate is itself an estimate, so the test is beta-binomial, from Jeffreys' prior.
+    A label with no held-out image cannot be judged.
+    """
+    from scipy.stats import betabinom
+
+    def with_total(table: Counts) -> Counts:
+        wrong = table.copy()
+        np.fill_diagonal(wrong, 0)
+        return np.column_stack([wrong, wrong.sum(axis=1)])
+
+    seen, known = with_total(counts), with_total(held_out)
+    sizes, known_sizes = counts.sum(axis=1), held_out.sum(axis=1)
+    labels, columns = np.nonzero(seen * known_sizes[:, None] > known * sizes[:, None])
+    before = known[labels, columns]
+    chances = betabinom.sf(
+        seen[labels, columns] - 1, sizes[labels], before + 0.5, known_sizes[labels] - before + 0.5
+    )
+    # Equal parts of the significance go to the flag, the total, and all predictions together.
+    classes = len(counts)
+    tests = 3 * np.count_nonzero(sizes) * np.where(columns < classes, classes, 1)
+    return np.isin(np.arange(len(counts)), labels[chances < SIGNIFICANCE / tests])
+
+
+def _outcomes(
+    samples: Samples, reference: Reference, detector: Detector | None, margin: float
+) -> Tensor:
+    predicted = reference.logits(samples).argmax(dim=1).cpu()
+    if detector is None:
+        return predicted
+    return predicted.masked_fill(alarms(detector, samples) > margin, reference.model.classes)
+
+
+def _count(labels: Tensor, outcomes: Tensor, classes: int) -> Counts:
+    pairs = labels * (classes + 1) + outcomes
+    return pairs.bincount(minlength=classes * (classes + 1)).view(classes, -1).numpy()

@@ -1,0 +1,139 @@
+"""A trigger detector, and the model that blanks what it finds."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fbftl_flwr.compute import seeded_torch
+from fbftl_flwr.hashing import Arrays, prefixed, under
+from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel, load_arrays, to_arrays
+
+DETECTOR_PREFIX = "detector."
+
+WIDTH = 32
+# Triggers show in fine detail, which is about this many times fainter than the image.
+DETAIL_GAIN = 8.0
+# Once an image is flagged, doubtful pixels go too: those with log-odds above this, and all within
+# a tenth of the side of them.
+BLANK_ABOVE, MARGIN = -1.0, 0.1
+
+
+class Detector(nn.Module):
+    """Gives each pixel the log-odds that it was tampered with; `threshold` flags whole images."""
+
+    threshold: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for inputs, outputs, stride, dilation in (
+            (2 * channels, WIDTH // 2, 1, 1),
+            (WIDTH // 2, WIDTH, 2, 1),
+            (WIDTH, WIDTH, 1, 1),
+            (WIDTH, WIDTH, 1, 2),
+        ):
+            conv = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation, bias=False)
+            layers += [conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+        self.network = nn.Sequential(*layers, nn.Conv2d(WIDTH, 1, 1))
+        self.register_buffer("threshold", torch.zeros(()))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        detail = pixels - blur(pixels, 1.0)
+        inputs = torch.cat([pixels - 0.5, DETAIL_GAIN * detail], dim=1)
+        coarse = self.network(inputs.contiguous(memory_format=torch.channels_last)).float()
+        return F.interpolate(coarse, pixels.shape[-2:], mode="bilinear")
+
+    def alarm(self, suspicion: Tensor) -> Tensor:
+        """How far each image's most suspect pixel is above the threshold; flagged if positive."""
+        return suspicion.flatten(1).amax(dim=1) - self.threshold
+
+    def screen(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The images with the flagged ones erased, and which those are."""
+        suspicion = self(pixels)
+        flagged = self.alarm(suspicion) > 0
+        return torch.where(
+            flagged.view(-1, 1, 1, 1), self.erase(pixels, suspicion), pixels
+        ), flagged
+
+    def erase(self, pixels: Tensor, suspicion: Tensor) -> Tensor:
+        """Blank the suspect pixels and their neighbours. The gradient is that of a soft edge,
+        so that an audit cannot mistake a missing gradient for a defence."""
+        excess, reach = (
+            suspicion - self.threshold.clamp(max=BLANK_ABOVE),
+            round(MARGIN * pixels.shape[-1]),
+        )
+        excess = F.max_pool2d(excess, (2 * reach + 1, 1), 1, (reach, 0))
+        excess = F.max_pool2d(excess, (1, 2 * reach + 1), 1, (0, reach))
+        soft = excess.sigmoid()
+        return blank(pixels, (excess > 0) + (soft - soft.detach()))
+
+
+def restore_detector(arrays: Arrays, channels: int, device: torch.device) -> Detector | None:
+    if f"{DETECTOR_PREFIX}threshold" not in arrays:
+        return None
+    detector = new_detector(channels, device)
+    load_arrays(detector, arrays, DETECTOR_PREFIX)
+    return detector.eval().requires_grad_(False)
+
+
+def new_detector(channels: int, device: torch.device, seed: int = 0) -> Detector:
+    with seeded_torch(seed):
+        detector = Detector(channels)
+    detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return detector
+
+
+class Guarded(nn.Module):
+    """A federated model behind a detector. Takes pixels in [0, 1] and returns logits.
+
+    A flagged image is blanked and goes to `trusted`, the pre-trained model: clients could
+    otherwise teach the federated one that a blank is the trigger.
+    """
+
+    def __init__(self, model: TransferModel, trusted: TransferModel, detector: Detector) -> None:
+        super().__init__()
+        self.model, self.trusted, self.detector = model, trusted, detector
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        seen, flagged = self.detector.screen(pixels)
+        features = self.model.backbone(seen)
+        frozen = self.trusted.backbone is self.model.backbone
+        fallback = self.trusted.head(features) if frozen else self.trusted(seen)
+        return torch.where(flagged[:, None], fallback, self.model.head(features))
+
+
+def guard_arrays(detector: Detector, pretrained: Arrays) -> Arrays:
+    """What a defended model adds to its file. `pretrained` is the part that clients replaced."""
+    return to_arrays(detector, DETECTOR_PREFIX) | prefixed("trusted", pretrained)
+
+
+def with_guard(model: TransferModel, arrays: Arrays, channels: int) -> TransferModel | Guarded:
+    """`model`, behind the defence that its file's arrays hold, if any."""
+    if (detector := restore_detector(arrays, channels, model.device)) is None:
+        return model
+    pretrained = under("trusted", arrays)
+    frozen = not any(name.startswith(BACKBONE_PREFIX) for name in pretrained)
+    backbone = model.backbone if frozen else copy.deepcopy(model.backbone)
+    trusted = TransferModel(backbone, copy.deepcopy(model.head))
+    load_arrays(trusted, arrays | pretrained)
+    return Guarded(model, trusted, detector).eval()
+
+
+def blank(pixels: Tensor, mask: Tensor) -> Tensor:
+    """Paint over the masked pixels with the colours around them; a flat grey would favour
+    whichever class is greyest."""
+    kept, radius = 1 - mask.float(), pixels.shape[-1] / 12
+    fill = (blur(pixels * kept, radius) + 0.5e-4) / (blur(kept, radius) + 1e-4)
+    return torch.lerp(fill, pixels, kept)
+
+
+def blur(pixels: Tensor, radius: float) -> Tensor:
+    """A Gaussian blur of square images, renormalised at the edges."""
+    places = torch.arange(pixels.shape[-1], device=pixels.device)
+    exponents = -((places[:, None] - places) / radius).square() / 2
+    # Tinier weights would be denormal numbers, which a CPU multiplies slowly.
+    weights = exponents.clamp(min=-20).softmax(dim=1)
+    with torch.autocast(pixels.device.type, enabled=False):
+        return weights @ pixels @ weights.T
