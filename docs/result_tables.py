@@ -10,6 +10,8 @@ from fbftl_flwr.sweeps.grid import expand
 
 RESULTS = Path(__file__).parents[1] / "experiments" / "results"
 PAPERS = json.loads((RESULTS / "papers.json").read_text())
+KINDS = ("poisoned_dropped", "poisoned_kept", "clean_dropped", "clean_kept")
+WITH_MASKS = ("fb-ftl-figure6", "fb-ftl-choose-tau", "fb-ftl-table6", "defences-budget")
 
 
 def _mean(runs: pd.DataFrame, column: str) -> str:
@@ -34,7 +36,14 @@ def _range(runs: pd.DataFrame) -> str:
     return f"{len(runs)} ({100 * runs[column].min():.1f}-{100 * runs[column].max():.1f})"
 
 
-def _figures(runs: pd.DataFrame) -> dict[str, str]:
+def _flagged(runs: pd.DataFrame) -> str:
+    clean, triggered = (
+        _mean(runs, f"eraser.{kind}_flagged.rate") for kind in ("clean", "triggered")
+    )
+    return clean and f"{triggered} / {clean}"
+
+
+def _figures(runs: pd.DataFrame, name: str) -> dict[str, str]:
     count, lpips = "attack_success.attacked.n", "trigger.lpips"
     return {
         "Success": _rate(runs, "attacked"),
@@ -43,48 +52,68 @@ def _figures(runs: pd.DataFrame) -> dict[str, str]:
         "n": f"{runs[count].min():.0f}" if _has(runs, count) else "",
         "Seeds": _range(runs),
         "Accuracy": f"{_mean(runs, 'accuracy')} / {_mean(runs, 'accuracies.no_attackers.rate')}",
+        "Mask": _mean(runs, "trigger.mask_coverage") if name in WITH_MASKS else "",
         "LPIPS": f"{runs[lpips].mean():.4f}" if _has(runs, lpips) else "",
         "Precision": _mean(runs, "filter.precision"),
         "Recall": _mean(runs, "filter.recall"),
+        "Flagged": _flagged(runs),
     }
+
+
+def measured(name: str) -> pd.DataFrame:
+    """Labels stay text, so that they compare with a sweep's own."""
+    axes = expand(name, check_paths=False)[0].labels
+    return pd.read_csv(RESULTS / f"{name}.csv", dtype=dict.fromkeys(axes, str))
 
 
 def experiment(name: str) -> str:
     """A row for each setting that was run, and a line for those that were not."""
-    cells = expand(name, check_paths=False)
+    cells, every_run = expand(name, check_paths=False), measured(name)
     axes = [axis for axis in cells[0].labels if axis != "seed"]
     settings = dict.fromkeys(tuple(str(cell.labels[axis]) for axis in axes) for cell in cells)
-    if not (RESULTS / f"{name}.csv").exists():
-        return "Not run.\n"
-    measured = pd.read_csv(RESULTS / f"{name}.csv", dtype=dict.fromkeys(axes, str))
     rows, absent = [], []
     for labels in settings:
-        runs = measured[(measured[axes] == labels).all(axis=1)]
+        runs, named = (
+            every_run[(every_run[axes] == labels).all(axis=1)],
+            dict(zip(axes, labels, strict=True)),
+        )
         if runs.empty:
-            absent.append(labels)
+            never = [label for axis, label in named.items() if label not in set(every_run[axis])]
+            absent.append(never[0] if never else " ".join(labels))
             continue
         paper = PAPERS.get(name, {}).get("/".join(labels), "")
-        rows.append(dict(zip(axes, labels, strict=True)) | _figures(runs) | {"Paper": paper})
+        rows.append(named | _figures(runs, name) | {"Paper": paper})
     header = [column for column in rows[0] if any(row[column] for row in rows)]
     table = markdown_rows(header, [[row[column] for column in header] for row in rows])
-    begun = {row[axes[0]] for row in rows}
-    names = dict.fromkeys(
-        " ".join(labels) if labels[0] in begun else labels[0] for labels in absent
-    )
-    return table + (f"\nNot run: {', '.join(names)}.\n" if absent else "")
+    return table + (f"\nNot run: {', '.join(dict.fromkeys(absent))}.\n" if absent else "")
 
 
 def poster() -> str:
-    runs = pd.read_csv(RESULTS / "rg-fedavg-table1.csv").query("`defense.filter` == 'confidence'")
+    runs = measured("rg-fedavg-table1").query("`defense.filter` == 'confidence'")
     rows = [
         ["The poster's Table I", "2,394", "6", "1,905", "55,695", "96.8", "55.7", "99.75", "71.5"]
     ]
     for name, prefix in (("all", "filter"), ("the four attacked", "filter.attacked_clients")):
-        kinds = ("poisoned_dropped", "poisoned_kept", "clean_dropped", "clean_kept")
-        counts = [f"{runs[f'{prefix}.confusion.{kind}'].mean():,.0f}" for kind in kinds]
+        counts = [f"{runs[f'{prefix}.confusion.{kind}'].mean():,.0f}" for kind in KINDS]
         scores = [
             _mean(runs, f"{prefix}.{score}") for score in ("accuracy", "precision", "recall", "f1")
         ]
         rows.append([f"Ours, {name} clients", *counts, *scores])
     header = ["", "Poisoned, dropped", "Poisoned, kept", "Clean, dropped", "Clean, kept"]
     return markdown_rows([*header, "Accuracy", "Precision", "Recall", "F1"], rows)
+
+
+def calibrated() -> str:
+    """What the filter dropped; one round says nothing of the attack's success."""
+    rows = []
+    for _, run in measured("calibrated").iterrows():
+        caught, missed, wronged, kept = (int(run[f"filter.confusion.{kind}"]) for kind in KINDS)
+        poisoned = f"{caught} of {caught + missed}" if caught + missed else ""
+        scores = [
+            "" if pd.isna(score) or not poisoned else f"{100 * score:.1f}"
+            for score in (run["filter.recall"], run["filter.precision"])
+        ]
+        clean = f"{wronged} of {wronged + kept:,} ({100 * wronged / (wronged + kept):.2f})"
+        rows.append([run["data"], run["case"], poisoned, *scores, clean])
+    header = ["data", "case", "Poisoned, dropped", "Recall", "Precision", "Clean, dropped"]
+    return markdown_rows(header, rows)

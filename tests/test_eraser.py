@@ -35,9 +35,8 @@ def test_it_finds_and_covers_triggers_on_grey_images(plan, learner, detector):
     seen, flagged = detector.screen(pixels)
     assert pixels.shape[1] == 1
     assert flagged.float().mean() > 0.95
-    assert (
-        (seen != pixels)[mask].float().mean() > 0.9
-    )
+    changed = (seen != pixels).float()
+    assert changed[mask].mean() > 0.9 > 0.7 > changed[~mask].mean()
 
 
 def test_the_threshold_from_public_images_holds_on_others(plan, detector):

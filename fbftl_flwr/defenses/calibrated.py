@@ -51,7 +51,7 @@ def mostly_poison(counts: Counts, held_out: Counts) -> NDArray[np.bool_]:
     samples that its clean ones would give."""
     rates = (held_out + 1 / held_out.shape[1]) / (held_out.sum(axis=1, keepdims=True) + 1)
     clean = np.minimum(counts.diagonal() / rates.diagonal(), counts.sum(axis=1))
-    excessive = counts > 2 * clean[:, None] * rates
+    excessive: NDArray[np.bool_] = counts > 2 * clean[:, None] * rates
     np.fill_diagonal(excessive, False)
     return excessive & suspect_labels(counts, held_out)[:, None]
 

@@ -23,40 +23,50 @@ STEP_SIZES, MOMENTUM = (0.04, 0.15), 0.8
 REMEMBERED_BATCHES = 80
 
 
+class Bout:
+    """One batch of patches, tuned to fool `model` and to slip past a detector."""
+
+    def __init__(self, model: TransferModel, samples: Samples, rng: np.random.Generator) -> None:
+        self.model, self.age = model, 0
+        self.originals = self.pixels = pixels = samples.pixels(model.device)
+        self.velocity = torch.zeros_like(pixels)
+        self.masks = patches.blobs(pixels, rng)
+        self.targets = patches.wrong_labels(samples.labels, model.classes, rng).to(model.device)
+        self.shyness = patches.log_uniform(*SHYNESS, pixels, rng)
+        self.rates = patches.log_uniform(*STEP_SIZES, pixels, rng)
+        self.kinds = patches.draw(rng.integers(4, size=len(pixels)), pixels)
+
+    def advance(self, detector: Detector) -> None:
+        pixels = self.pixels.detach().requires_grad_()
+        loss = F.cross_entropy(self.model(pixels), self.targets, reduction="sum")
+        (missing,) = torch.autograd.grad(loss, pixels)
+        for _ in range(MOVES):
+            with mixed_precision(self.model.device):
+                seen = detector(pixels.requires_grad_()).logsumexp((1, 2, 3), keepdim=True)
+            (showing,) = torch.autograd.grad((self.shyness * seen).sum(), pixels)
+            direction = F.normalize(((missing + showing) * self.masks).flatten(1), eps=1e-20)
+            self.velocity = MOMENTUM * self.velocity + direction.view(pixels.shape)
+            move = patches.sharp_or_smooth(self.velocity, self.kinds) * self.masks
+            pixels = (pixels.detach() - self.rates * (1.2 - self.age / BOUT) * move).clamp(0, 1)
+        self.pixels, self.age = pixels, self.age + 1
+
+
 class Opponent:
-    """Tunes patches that fool `model` and slip past the detector, while the detector learns."""
+    """Fights bout after bout while the detector learns, and remembers its recent patches."""
 
     def __init__(self, model: TransferModel, public: Samples, rng: np.random.Generator) -> None:
         self.model, self.public, self.rng = model, public, rng
         self.size = min(32, model.backbone.chunk_size(public.shape, at_32_pixels=32))
         self.memory: deque[tuple[Tensor, Tensor]] = deque(maxlen=REMEMBERED_BATCHES * self.size)
-        self.turn = 0
+        self.bout = self._new_bout()
 
     def advance(self, detector: Detector) -> tuple[Tensor, Tensor]:
         """The patched images as they now are, and their masks."""
-        age = self.turn % BOUT
-        if not age:
-            self._begin()
-        loss = F.cross_entropy(
-            self.model(self.pixels.requires_grad_()), self.targets, reduction="sum"
-        )
-        (towards_target,) = torch.autograd.grad(loss, self.pixels)
-        for _ in range(MOVES):
-            with mixed_precision(self.model.device):
-                seen = detector(self.pixels.requires_grad_()).logsumexp((1, 2, 3), keepdim=True)
-            (towards_hiding,) = torch.autograd.grad((self.shyness * seen).sum(), self.pixels)
-            gradient = (towards_target + towards_hiding) * self.masks
-            self.velocity = MOMENTUM * self.velocity + F.normalize(
-                gradient, dim=(1, 2, 3), eps=1e-20
-            )  # type: ignore[arg-type]
-            move = patches.sharp_or_smooth(self.velocity, self.kinds) * self.masks
-            self.pixels = (self.pixels.detach() - self.rates * (1.2 - age / BOUT) * move).clamp(
-                0, 1
-            )
-        if age in (BOUT // 2, BOUT - 1) or not self.memory:
-            self.memory.extend(zip(self.pixels - self.originals, self.masks, strict=True))
-        self.turn += 1
-        return self.pixels.detach(), self.masks
+        bout = self.bout = self._new_bout() if self.bout.age == BOUT else self.bout
+        bout.advance(detector)
+        if bout.age in (BOUT // 2 + 1, BOUT) or not self.memory:
+            self.memory.extend(zip(bout.pixels - bout.originals, bout.masks, strict=True))
+        return bout.pixels, bout.masks
 
     def recall(self, count: int) -> tuple[Tensor, Tensor]:
         """What some earlier patches added to their images, and where."""
@@ -64,14 +74,6 @@ class Opponent:
         changes, masks = zip(*drawn, strict=True)
         return torch.stack(changes), torch.stack(masks)
 
-    def _begin(self) -> None:
-        rng, device = self.rng, self.model.device
-        samples = self.public[torch.from_numpy(rng.integers(len(self.public), size=self.size))]
-        self.originals = samples.pixels(device)
-        self.pixels: Tensor = self.originals.clone()
-        self.velocity: Tensor = torch.zeros_like(self.pixels)
-        self.masks = patches.blobs(self.pixels, rng)
-        self.targets = patches.wrong_labels(samples.labels, self.model.classes, rng).to(device)
-        self.shyness = patches.log_uniform(*SHYNESS, self.pixels, rng)
-        self.rates = patches.log_uniform(*STEP_SIZES, self.pixels, rng)
-        self.kinds = patches.draw(rng.integers(4, size=self.size), self.pixels)
+    def _new_bout(self) -> Bout:
+        drawn = torch.from_numpy(self.rng.integers(len(self.public), size=self.size))
+        return Bout(self.model, self.public[drawn], self.rng)
