@@ -65,6 +65,5 @@ def _detector(scenario: Scenario, data: FederationData, reference: Reference) ->
     arrays = cache.fetch("pretrained", key, train)
     detector = restore_detector(arrays, data.public.shape[0], reference.device)
     assert detector is not None
-    if defense.false_alarms != detection.FALSE_ALARMS:
-        detection.set_threshold(detector, data.public, defense.false_alarms)
+    detection.set_threshold(detector, data.public, defense.false_alarms)
     return detector
