@@ -74,3 +74,14 @@ def test_the_saved_and_exported_model_is_the_defended_one(frozen, plan, learner)
         "torch.testing.assert_close(model(x), y, atol=1e-3, rtol=1e-3)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_defences_take_tiny_batches_and_images_larger_than_the_models_input():
+    settings = {"data.size": 96, "model.input_size": 16, "data.limit": 50, "pretrain.epochs": 1}
+    settings |= {
+        "pretrain.batch_size": 3,
+        "defense.pretraining": "robust",
+        "evaluation.triggered": 4,
+    }
+    result = run(settings | ERASE | {"defense.detector_steps": 4, "defense.filter": "calibrated"})
+    assert (result.faults, result.eraser.triggered_flagged.n) == ([], 4)

@@ -30,7 +30,7 @@ def train_detector(
     device, rng = reference.device, derive_rng(seed, "detector")
     seen = public[: len(public) - _held_out(public)].resident(device)
     size = chunk_size(public.shape, torch.device("cpu"), at_32_pixels=32)
-    opponent = Opponent(reference.fast, seen, rng)
+    opponent = Opponent(reference.fast, seen, size, rng)
     detector = new_detector(public.shape[0], device, derive_seed(seed, "detector weights"))
     optimiser = Sgd(detector, max_norm=1.0, momentum=0.9, decay=1e-4)
     # Its steps are so small that threads would spend them waiting for each other.

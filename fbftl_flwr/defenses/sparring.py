@@ -54,9 +54,12 @@ class Bout:
 class Opponent:
     """Fights bout after bout while the detector learns, and remembers its recent patches."""
 
-    def __init__(self, model: TransferModel, public: Samples, rng: np.random.Generator) -> None:
+    def __init__(
+        self, model: TransferModel, public: Samples, most: int, rng: np.random.Generator
+    ) -> None:
+        """A bout has at most `most` images."""
         self.model, self.public, self.rng = model, public, rng
-        self.size = min(32, model.backbone.chunk_size(public.shape, at_32_pixels=32))
+        self.size = min(32, most, model.backbone.chunk_size(public.shape, at_32_pixels=32))
         self.memory: deque[tuple[Tensor, Tensor]] = deque(maxlen=REMEMBERED_BATCHES * self.size)
         self.bout = self._new_bout()
 

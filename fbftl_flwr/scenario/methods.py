@@ -170,7 +170,7 @@ PRETRAINING = {
     ),
     "robust": Method(
         "Goes on to train against sharp and smooth adversarial patches.",
-        "Ours, after Madry et al. 2018",
+        "Ours",
         ("defense.robust_epochs",),
         "The public data is clean.",
     ),
