@@ -178,3 +178,21 @@ def interfaces() -> str:
     answers = [[f"`{row['work']}`", _time(row["seconds"])] for row in measured if "work" in row]
     first = markdown_rows(["Default audit", "Empty cache, s", "Warm, s", "Peak GB"], audits)
     return first + "\n" + markdown_rows(["Help, and rejected scenarios", "Seconds"], answers)
+
+
+def defences() -> str:
+    rows = [
+        [
+            *(row["model"], _time(row["plain"]), _time(row["robust"])),
+            _ratio(row["robust"], row["plain"]),
+            *(_time(row["backbone"], 1000), _time(row["detector"], 1000)),
+        ]
+        for row in _rows("defences")
+    ]
+    epochs = ["Plain epoch, s", "Robust epoch, s", "Ratio"]
+    return markdown_rows(["256 images", *epochs, "Backbone, ms", "Detector, ms"], rows)
+
+
+def sweep() -> str:
+    rows = [[str(row["cells"]), _number(row["seconds"]), _gigabytes(row)] for row in _rows("sweep")]
+    return markdown_rows(["Cells", "Seconds", "Peak GB"], rows)

@@ -117,3 +117,66 @@ def calibrated() -> str:
         rows.append([run["data"], run["case"], poisoned, *scores, clean])
     header = ["data", "case", "Poisoned, dropped", "Recall", "Precision", "Clean, dropped"]
     return markdown_rows(header, rows)
+
+
+def targets() -> str:
+    """Each figure that the defences were meant to reach, marked where they did not."""
+    trials, filtered = measured("defences"), measured("calibrated")
+    names = list(dict.fromkeys(trials["data"]))
+
+    def marked(text: str, *, met: bool) -> str:
+        return text if met else f"**{text}: missed**"
+
+    def worst(data: str, defence: str, attacks: str, limit: float, price: float) -> str:
+        own = trials[trials["data"] == data]
+        runs = own[(own["defence"] == defence) & own["attack"].str.contains(attacks)]
+        run = runs.nlargest(1, "attack_success.attacked.rate")
+        clean = own.groupby("defence")["accuracies.no_attackers.rate"].mean()
+        cost = 100 * (clean["none"] - clean[defence])
+        met = run["attack_success.attacked.rate"].item() <= limit and cost <= price
+        return marked(f"{_rate(run, 'attacked')}, costing {cost:.2f}", met=met)
+
+    def case(data: str, name: str) -> pd.DataFrame:
+        return filtered[(filtered["data"] == data) & filtered["case"].str.fullmatch(name)]
+
+    def dropped(data: str) -> str:
+        runs = case(data, "no attackers.*")
+        wronged, kept = (runs[f"filter.confusion.{kind}"] for kind in KINDS[2:])
+        shares = 100 * wronged / (wronged + kept)
+        return marked(" and ".join(f"{share:.2f}" for share in shares), met=shares.max() <= 0.5)
+
+    def recall(data: str) -> str:
+        run = case(data, "fb-ftl 2%")
+        return marked(_mean(run, "filter.recall"), met=run["filter.recall"].item() >= 0.9)
+
+    runs = measured("calibrated-poster").query("detector == 'with'")
+    scores = ("filter.precision", "filter.recall", "attack_success.attacked.rate")
+    precision, found, success = (runs[score].mean() for score in scores)
+    on_poster = marked(
+        ", ".join(_mean(runs, score) for score in scores),
+        met=precision >= 0.95 and found >= 0.97 and success <= 0.05,
+    )
+    rows = [
+        [
+            *("`erase` against FB-FTL's worst variant", "≤ 15, costing ≤ 1"),
+            *(worst(data, "erase", "noise|original", 0.15, 1) for data in names),
+        ],
+        [
+            *("`robust` and `erase` against the worst attacker", "≤ 40, costing ≤ 3"),
+            *(worst(data, "both", "", 0.4, 3) for data in names),
+        ],
+        [
+            *(
+                "`calibrated` on the poster's experiment: precision, recall, success",
+                "≥ 95, ≥ 97, ≤ 5",
+            ),
+            *(on_poster if data == "fashion-mnist" else "" for data in names),
+        ],
+        [
+            "`calibrated` with no attackers: dropped, IID and Dirichlet 0.5",
+            "≤ 0.5",
+            *map(dropped, names),
+        ],
+        ["`calibrated` on FB-FTL's samples: recall", "≥ 90", *map(recall, names)],
+    ]
+    return markdown_rows(["", "Target", *names], rows)

@@ -14,6 +14,7 @@ PAGES = [
     "../README.md",
     "scenarios.md",
     "extending.md",
+    "defences.md",
     "deployment.md",
     pytest.param("own-data.md", marks=list(map(needs_weights, HUB_MODELS))),
 ]
