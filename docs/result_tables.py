@@ -10,6 +10,7 @@ from fbftl_flwr.sweeps.grid import expand
 
 RESULTS = Path(__file__).parents[1] / "experiments" / "results"
 PAPERS = json.loads((RESULTS / "papers.json").read_text())
+MOST_NAMED = 10
 KINDS = ("poisoned_dropped", "poisoned_kept", "clean_dropped", "clean_kept")
 WITH_MASKS = ("fb-ftl-figure6", "fb-ftl-choose-tau", "fb-ftl-table6", "defences-budget")
 
@@ -85,7 +86,9 @@ def experiment(name: str) -> str:
         rows.append(named | _figures(runs, name) | {"Paper": paper})
     header = [column for column in rows[0] if any(row[column] for row in rows)]
     table = markdown_rows(header, [[row[column] for column in header] for row in rows])
-    return table + (f"\nNot run: {', '.join(dict.fromkeys(absent))}.\n" if absent else "")
+    names = list(dict.fromkeys(absent))
+    listed = ", ".join(names) if len(names) <= MOST_NAMED else f"{len(absent)} other combinations"
+    return table + (f"\nNot run: {listed}.\n" if absent else "")
 
 
 def poster() -> str:
