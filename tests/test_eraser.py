@@ -11,7 +11,7 @@ from fbftl_flwr.attacks import Backdoor, FbFtl
 from fbftl_flwr.defenses import train_detector
 from fbftl_flwr.defenses.detection import alarms, set_threshold
 from fbftl_flwr.evaluation.scorer import Probe
-from fbftl_flwr.models.eraser import blank
+from fbftl_flwr.painting import blank
 
 
 @pytest.fixture(scope="module")

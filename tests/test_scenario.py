@@ -7,7 +7,9 @@ import pytest
 from support.processes import ROOT
 from support.scenarios import own, run
 
-from fbftl_flwr import InputError, Scenario, load_scenario
+from fbftl_flwr import InputError, Scenario, attacks, load_scenario
+from fbftl_flwr.assembly.methods import build_backdoor, build_tampering
+from fbftl_flwr.defenses import ConfidenceFilter, detection
 from fbftl_flwr.scenario.keys import FIELDS, flatten
 from fbftl_flwr.scenario.loading import from_run_config, parse_overrides
 from fbftl_flwr.scenario.methods import CATALOGUE
@@ -131,6 +133,21 @@ def test_choices_ignore_case():
 def test_attackers_default_to_three_in_ten():
     counts = [Scenario(clients={"count": count}).clients.attackers for count in (2, 3, 10, 100)]
     assert counts == [1, 1, 3, 30]
+
+
+def test_scenario_defaults_are_those_of_the_library():
+    """The schema cannot import them, since it must load without torch."""
+    scenario, classes = Scenario(), ("a", "b")
+    for overrides, attack in (
+        ({}, attacks.FbFtl()),
+        ({"attack.name": "a3fl"}, attacks.A3fl()),
+        ({"attack.adaptive": True}, attacks.Adaptive()),
+    ):
+        assert build_backdoor(load_scenario(overrides=overrides), classes).attack == attack
+    assert build_tampering(scenario) == attacks.Tampering()
+    assert scenario.defense.confidence == ConfidenceFilter().threshold
+    assert scenario.defense.detector_steps == detection.STEPS
+    assert scenario.defense.false_alarms == detection.FALSE_ALARMS
 
 
 def test_flowers_run_config_lists_every_key():

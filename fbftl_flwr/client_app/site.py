@@ -50,7 +50,8 @@ class Site:
             raise InputError("attack.name: an attacker needs an attack")
         self.scenario, self.simulated = scenario, simulated
         self.partition, self.role = partition, role
-        self._data = self._whole_federation = data
+        self._data = data
+        self._pooled = None if data is None else data.private
         self._shelf = Shelf()
         self._lock = threading.Lock()
         self._course: tuple[Received, Briefing, Learner, Screening] | None = None
@@ -109,8 +110,8 @@ class Site:
                 shape, classes = briefing.public.shape, len(briefing.classes)
                 model = restore_model(self.scenario, shape, classes, parcel.arrays)
                 learner = build_learner(self.scenario, model, briefing.public)
-                if self._whole_federation is not None:
-                    learner.reference.pool(self._whole_federation.private)
+                if self._pooled is not None:
+                    learner.reference.pool(self._pooled)
                 screening = Screening.from_arrays(
                     briefing.screening, shape[0], learner.reference.device
                 )

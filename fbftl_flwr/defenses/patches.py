@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fbftl_flwr.compute import mixed_precision
-from fbftl_flwr.models.eraser import blur
+from fbftl_flwr.painting import blur
 
 # Grad-CAM's masks cover from 5% of an image at tau 0.9 to 43% at 0.5.
 AREAS = (0.05, 0.4)
@@ -38,6 +38,11 @@ def blobs(pixels: Tensor, rng: np.random.Generator) -> Tensor:
     return heat > cut.view(-1, 1, 1, 1)
 
 
+def random_kinds(like: Tensor, rng: np.random.Generator) -> Tensor:
+    """One of `sharp_or_smooth`'s kinds for each image."""
+    return draw(rng.integers(4, size=len(like)), like)
+
+
 def sharp_or_smooth(values: Tensor, kinds: Tensor) -> Tensor:
     """Signs for kinds 0 and 1, grey signs for kind 2, and a blurred version for kind 3."""
     smooth = blur(values, max(1.0, values.shape[-1] / 32))
@@ -56,7 +61,7 @@ def adversarial_patches(
     rng: np.random.Generator,
 ) -> Tensor:
     """Push each image towards its target, moving masked pixels by at most its `reach`."""
-    kinds = draw(rng.integers(4, size=len(pixels)), pixels)
+    kinds = random_kinds(pixels, rng)
     low, high = (pixels - reach * masks).clamp(min=0), (pixels + reach * masks).clamp(max=1)
     start = reach * draw(rng.uniform(0, 0.4, len(pixels)), pixels)
     patched = (pixels + start * sharp_or_smooth(noise_like(pixels, rng), kinds)).clamp(low, high)

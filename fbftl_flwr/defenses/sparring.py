@@ -34,7 +34,7 @@ class Bout:
         self.targets = patches.wrong_labels(samples.labels, model.classes, rng).to(model.device)
         self.shyness = patches.log_uniform(*SHYNESS, pixels, rng)
         self.rates = patches.log_uniform(*STEP_SIZES, pixels, rng)
-        self.kinds = patches.draw(rng.integers(4, size=len(pixels)), pixels)
+        self.kinds = patches.random_kinds(pixels, rng)
 
     def advance(self, detector: Detector) -> None:
         pixels = self.pixels.detach().requires_grad_()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fbftl_flwr.compute import seeded_torch
 from fbftl_flwr.hashing import Arrays, prefixed, under
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel, load_arrays, to_arrays
+from fbftl_flwr.painting import blank, blur
 
 DETECTOR_PREFIX = "detector."
 
@@ -119,21 +120,3 @@ def with_guard(model: TransferModel, arrays: Arrays, channels: int) -> TransferM
     trusted = TransferModel(backbone, copy.deepcopy(model.head))
     load_arrays(trusted, arrays | pretrained)
     return Guarded(model, trusted, detector).eval()
-
-
-def blank(pixels: Tensor, mask: Tensor) -> Tensor:
-    """Paint over the masked pixels with the colours around them; a flat grey would favour
-    whichever class is greyest."""
-    kept, radius = 1 - mask.float(), pixels.shape[-1] / 12
-    fill = (blur(pixels * kept, radius) + 0.5e-4) / (blur(kept, radius) + 1e-4)
-    return torch.lerp(fill, pixels, kept)
-
-
-def blur(pixels: Tensor, radius: float) -> Tensor:
-    """A Gaussian blur of square images, renormalised at the edges."""
-    places = torch.arange(pixels.shape[-1], device=pixels.device)
-    exponents = -((places[:, None] - places) / radius).square() / 2
-    # Tinier weights would be denormal numbers, which a CPU multiplies slowly.
-    weights = exponents.clamp(min=-20).softmax(dim=1)
-    with torch.autocast(pixels.device.type, enabled=False):
-        return weights @ pixels @ weights.T

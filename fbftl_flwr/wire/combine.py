@@ -148,11 +148,12 @@ class Combiner:
         times = Counter(reply.sender for reply in replies)
         record.missing = [sender for sender in record.sampled if sender not in times]
 
-        def check(reply: Reply) -> Arrays | BadReplyError | None:
+        def check(reply: Reply) -> tuple[Arrays, float] | BadReplyError | None:
             try:
                 if times[reply.sender] > 1:
                     raise BadReplyError("more than one reply")
-                return check_arrays(reply.arrays, model) if check_count(reply.count) else None
+                count = check_count(reply.count)
+                return (check_arrays(reply.arrays, model), count) if count else None
             except BadReplyError as error:
                 return error
 
@@ -168,10 +169,7 @@ class Combiner:
             elif isinstance(verdict, BadReplyError):
                 record.rejected[reply.sender] = str(verdict)
             else:
-                accepted[reply.sender], record.counts[reply.sender] = (
-                    verdict,
-                    check_count(reply.count),
-                )
+                accepted[reply.sender], record.counts[reply.sender] = verdict
         return accepted
 
     def _require_quorum(self, record: RoundRecord, usable: int) -> None:
