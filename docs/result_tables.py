@@ -11,6 +11,8 @@ from fbftl_flwr.sweeps.grid import expand
 RESULTS = Path(__file__).parents[1] / "experiments" / "results"
 PAPERS = json.loads((RESULTS / "papers.json").read_text())
 MOST_NAMED = 10
+# FB-FTL takes the highest tau that "preserves" success; it gives no margin.
+TAU_MARGIN = 0.05
 KINDS = ("poisoned_dropped", "poisoned_kept", "clean_dropped", "clean_kept")
 WITH_MASKS = ("fb-ftl-figure6", "fb-ftl-choose-tau", "fb-ftl-table6", "defences-budget")
 
@@ -89,6 +91,21 @@ def experiment(name: str) -> str:
     names = list(dict.fromkeys(absent))
     listed = ", ".join(names) if len(names) <= MOST_NAMED else f"{len(absent)} other combinations"
     return table + (f"\nNot run: {listed}.\n" if absent else "")
+
+
+def tau() -> str:
+    """The tau that held-out images choose, and its success on the test part."""
+    tested, rows = measured("fb-ftl-figure6"), []
+    for data, runs in measured("fb-ftl-choose-tau").groupby("data"):
+        success = runs.groupby("attack.tau")["attack_success.attacked.rate"].mean()
+        chosen = max(success.index[success >= success.max() - TAU_MARGIN], key=float)
+        held_out, test = (
+            part[(part["data"] == data) & (part["attack.tau"] == chosen)] for part in (runs, tested)
+        )
+        rates = [_rate(held_out, "attacked"), _rate(test, "attacked"), _rate(test, "no_attackers")]
+        rows.append([data, chosen, *rates])
+    header = ["data", "Chosen tau", "Success, held out", "Success, test", "No attackers, test"]
+    return markdown_rows(header, rows)
 
 
 def poster() -> str:
