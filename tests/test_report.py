@@ -10,7 +10,7 @@ import pytest
 from support.images import pictures, write_folder
 from support.scenarios import run
 
-from fbftl_flwr import InputError
+from fbftl_flwr import InputError, load_result
 from fbftl_flwr.evaluation.rates import wilson
 from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.formats import as_latex, as_markdown
@@ -88,22 +88,44 @@ def test_the_page_in_a_browser_at_phone_width(name, folder, tmp_path):
     assert {"Clients' shares by round", "Filter, all clients", "Triggers"} <= set(seen["headings"])
 
 
-def test_the_finding_names_the_best_affordable_defence_that_was_really_attacked(folder):
-    from fbftl_flwr import load_result
-
+@pytest.fixture
+def made(folder):
+    """Makes a run with chosen counts out of 1,000; its controls succeed on 100."""
     real = load_result(folder / "plain")
 
-    def made(aggregator, successes, correct=900, complete=True, adaptive=False):
+    def make(aggregator, successes, correct=900, complete=True, adaptive=False, seed=0):
         def three(attacked, other):
             rates = [wilson(count, 1000) for count in (attacked, other, other)]
             return Controlled(attacked=rates[0], no_attackers=rates[1], pretrained=rates[2])
 
-        scenario = real.scenario | {"defense": {"aggregator": aggregator}}
+        scenario = real.scenario | {"defense": {"aggregator": aggregator}, "seed": seed}
         scenario["attack"] = scenario["attack"] | {"adaptive": adaptive}
         changes = {"attack_success": three(successes, 100), "accuracies": three(correct, correct)}
         changes |= {"scenario": scenario, "attack_complete": complete}
         return Run(aggregator, None, real.model_copy(update=changes), {})
 
+    return make
+
+
+def test_a_defence_that_fails_on_one_seed_does_not_look_safe(made):
+    def seeds(aggregator, *counts):
+        return [made(aggregator, count, seed=seed) for seed, count in enumerate(counts)]
+
+    krum = seeds("krum", 100, 100, 940)
+    (group,) = group_runs(krum)
+    success = group.success()
+    assert success.rate == pytest.approx(0.38)
+    assert (success.low, success.high) == (wilson(100, 1000).low, wilson(940, 1000).high)
+    assert "adds 28.0 points, clearly in 1 of 3 runs." in finding([group])[0]
+    runs = [*seeds("mean", 950, 950, 950), *krum, *seeds("median", 450, 450, 450)]
+    exposure, defence = finding(group_runs(runs))
+    assert exposure.endswith("poisoning adds 85.0 points.")
+    assert "The best defence, median, leaves 45.0%" in defence
+    assert "no clear effect" in finding(group_runs(seeds("mean", 100, 110)))[0]
+    assert "lowers it by 9.0 points." in finding(group_runs(seeds("mean", 10, 10)))[0]
+
+
+def test_the_finding_names_the_best_affordable_defence_that_was_really_attacked(made):
     runs = [made("mean", 800), made("rlr", 0, 100), made("clip", 10, complete=False)]
     exposure, defence = finding(group_runs([*runs, made("median", 300, 880)]))
     assert re.search(r"80\.0% of 1,000 .* 10\.0% go there .* poisoning adds 70\.0 points", exposure)

@@ -40,19 +40,20 @@ def _exposure(group: Group, success: Rate) -> str:
     if all(client.role == "honest" for client in result.clients):
         return f"{text}, although no client attacked."
     text += f"; {percent(twin)} go there with no attackers, so "
-    if success.low > twin.high:
-        return f"{text}poisoning adds {points(success.rate - twin.rate)}."
-    if success.high < twin.low:
-        return f"{text}poisoning lowers it by {points(success.rate - twin.rate)}."
-    return f"{text}this sample shows no clear effect of poisoning."
+    gap, effects = success.rate - twin.rate, group.clear_effects()
+    if not (clear := effects.count(1 if gap > 0 else -1)):
+        return f"{text}this sample shows no clear effect of poisoning."
+    extent = "" if clear == len(effects) else f", clearly in {clear} of {len(effects)} runs"
+    return f"{text}poisoning {'adds' if gap > 0 else 'lowers it by'} {points(gap)}{extent}."
 
 
 def _defence(worst: Group, success: Rate, trials: Sequence[list[tuple[Group, Rate]]]) -> str:
-    """Each defence has a list of trials, one for each attack, and is judged by its worst."""
+    """Each defence has a list of trials, one for each attack, and is judged by the worst seed
+    of its worst."""
     if not worst.complete:
         return "The attack was not carried out in full, so this may understate the exposure."
     rivals = [
-        (*max(own, key=lambda pair: pair[1].rate), any(group.adaptive for group, _ in own))
+        (*max(own, key=lambda pair: pair[1].high), any(group.adaptive for group, _ in own))
         for own in trials
         if all(group.complete for group, _ in own)
     ]
@@ -67,7 +68,7 @@ def _defence(worst: Group, success: Rate, trials: Sequence[list[tuple[Group, Rat
         return worst.accuracy("no_attackers").rate - group.accuracy("no_attackers").rate
 
     best, rate, adapted = min(
-        rivals, key=lambda own: (cost(own[0]) > AFFORDABLE_COST, own[1].rate, cost(own[0]))
+        rivals, key=lambda own: (cost(own[0]) > AFFORDABLE_COST, own[1].high, cost(own[0]))
     )
     price = f"{'costs' if cost(best) > 0 else 'gains'} {points(cost(best))} of clean accuracy"
     outcome = f"{best.defence}, leaves {percent(rate)} and {price}"

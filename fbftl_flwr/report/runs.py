@@ -56,19 +56,26 @@ class Group:
         return len({tuple(map(run.settings.get, SEEDS)) for run in self.runs})
 
     def rate(self, pick: Callable[[Result], Rate | None]) -> Rate | None:
-        """The mean rate and bounds. Seeds may share test images, so they are not pooled."""
+        """The mean rate, with bounds that span every seed's: seeds may share test images, so they
+        are not pooled, and a defence may hold on one and fail outright on the next."""
         rates = [rate for run in self.runs if (rate := pick(run.result))]
         if len(rates) < len(self.runs):
             return None
         return Rate(
             rate=statistics.fmean(rate.rate for rate in rates),
             n=min(rate.n for rate in rates),
-            low=statistics.fmean(rate.low for rate in rates),
-            high=statistics.fmean(rate.high for rate in rates),
+            low=min(rate.low for rate in rates),
+            high=max(rate.high for rate in rates),
         )
 
     def success(self, model: str = "attacked") -> Rate | None:
         return self.rate(lambda result: getattr(result.attack_success, model, None))
+
+    def clear_effects(self) -> list[int]:
+        """For each run, 1 or -1 if poisoning clearly raised or lowered success, and else 0."""
+        successes = [run.result.attack_success for run in self.runs]
+        pairs = [(own.attacked, own.no_attackers) for own in successes if own and own.attacked]
+        return [(rate.low > twin.high) - (rate.high < twin.low) for rate, twin in pairs]
 
     def spread(self) -> tuple[float, float] | None:
         """The lowest and highest success of any seed."""

@@ -52,7 +52,10 @@ def groups_table(groups: Sequence[Group]) -> Table:
         ]
         for group in groups
     ]
-    caption = "Rates and 95% bounds are means over seeds. Clean accuracy is with no attackers."
+    caption = (
+        "Rates are means over seeds, and brackets span every seed's 95% interval. "
+        "Clean accuracy is with no attackers."
+    )
     return Table("All settings", header, rows, _noted(caption, groups))
 
 
