@@ -26,10 +26,12 @@ def _has(runs: pd.DataFrame, column: str) -> bool:
 
 
 def _rate(runs: pd.DataFrame, model: str) -> str:
-    rate, low, high = (
-        _mean(runs, f"attack_success.{model}.{end}") for end in ("rate", "low", "high")
-    )
-    return rate and f"{rate} ({low}-{high})"
+    """As in a report, the brackets span every seed's interval."""
+    column = f"attack_success.{model}"
+    if not (rate := _mean(runs, f"{column}.rate")):
+        return ""
+    low, high = runs[f"{column}.low"].min(), runs[f"{column}.high"].max()
+    return f"{rate} ({100 * low:.1f}-{100 * high:.1f})"
 
 
 def _range(runs: pd.DataFrame) -> str:
