@@ -78,10 +78,8 @@ def experiment(name: str) -> str:
     settings = dict.fromkeys(tuple(str(cell.labels[axis]) for axis in axes) for cell in cells)
     rows, absent = [], []
     for labels in settings:
-        runs, named = (
-            every_run[(every_run[axes] == labels).all(axis=1)],
-            dict(zip(axes, labels, strict=True)),
-        )
+        named = dict(zip(axes, labels, strict=True))
+        runs = every_run[every_run[axes].eq(pd.Series(named)).all(axis=1)]
         if runs.empty:
             never = [label for axis, label in named.items() if label not in set(every_run[axis])]
             absent.append(never[0] if never else " ".join(labels))
