@@ -14,7 +14,13 @@ MOST_NAMED = 10
 # FB-FTL takes the highest tau that "preserves" success; it gives no margin.
 TAU_MARGIN = 0.05
 KINDS = ("poisoned_dropped", "poisoned_kept", "clean_dropped", "clean_kept")
-WITH_MASKS = ("figure6", "choose-tau", "table6", "table8", "defences-budget")
+WITH_MASKS = (
+    "fb-ftl-figure6",
+    "fb-ftl-choose-tau",
+    "fb-ftl-table6",
+    "fb-ftl-table8",
+    "defences-budget",
+)
 
 
 def _mean(runs: pd.DataFrame, column: str) -> str:
@@ -57,7 +63,7 @@ def _figures(runs: pd.DataFrame, name: str) -> dict[str, str]:
         "n": f"{runs[count].min():.0f}" if _has(runs, count) else "",
         "Seeds": _range(runs),
         "Accuracy": f"{_mean(runs, 'accuracy')} / {_mean(runs, 'accuracies.no_attackers.rate')}",
-        "Mask": _mean(runs, "trigger.mask_coverage") if name.endswith(WITH_MASKS) else "",
+        "Mask": _mean(runs, "trigger.mask_coverage") if name in WITH_MASKS else "",
         "LPIPS": f"{runs[lpips].mean():.4f}" if _has(runs, lpips) else "",
         "Precision": _mean(runs, "filter.precision"),
         "Recall": _mean(runs, "filter.recall"),

@@ -73,20 +73,22 @@ class Group:
 
     def clear_effects(self) -> list[int]:
         """For each run, 1 or -1 if poisoning clearly raised or lowered success, and else 0."""
-        successes = [run.result.attack_success for run in self.runs]
-        pairs = [(own.attacked, own.no_attackers) for own in successes if own and own.attacked]
-        return [(rate.low > twin.high) - (rate.high < twin.low) for rate, twin in pairs]
+        return [(rate.low > twin.high) - (rate.high < twin.low) for rate, twin in self._scored()]
 
     def spread(self) -> tuple[float, float] | None:
         """The lowest and highest success of any seed."""
-        successes = [run.result.attack_success for run in self.runs]
-        rates = [success.attacked.rate for success in successes if success and success.attacked]
+        rates = [attacked.rate for attacked, _ in self._scored()]
         return (min(rates), max(rates)) if len(rates) > 1 else None
 
     def accuracy(self, model: str = "attacked") -> Rate:
         rate = self.rate(lambda result: getattr(result.accuracies, model))
         assert rate is not None
         return rate
+
+    def _scored(self) -> list[tuple[Rate, Rate]]:
+        """The attacked model's success and its twin's, for each run that has both."""
+        successes = [run.result.attack_success for run in self.runs]
+        return [(own.attacked, own.no_attackers) for own in successes if own and own.attacked]
 
 
 def find_runs(path: Path) -> tuple[list[Run], list[CellEntry]]:

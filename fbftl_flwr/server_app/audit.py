@@ -90,9 +90,7 @@ class Audit:
 
     def _scorer(self, learner: Learner, screening: Screening) -> Scorer:
         scenario, data = self.scenario, self.plan.data
-        backdoor = self.plan.backdoor
-        if scenario.attack.adaptive:
-            backdoor = build_backdoor(scenario, data.classes, screening.detector)
+        backdoor = build_backdoor(scenario, data.classes, screening.detector)
         count, seed = scenario.evaluation.triggered, scenario.pretrain_seed
         probe = None if backdoor is None else Probe(learner, data.test, backdoor, count, seed)
         return Scorer(learner, data.test, probe, screening.detector if scenario.erases else None)
