@@ -39,6 +39,8 @@ class FederationData:
     private: Samples
     test: Samples
     partitions: list[Tensor]
+    test_copies: int = 0  # Copies of test images that were kept out of training.
+    warnings: tuple[str, ...] = ()
 
     def client(self, partition: int) -> Samples:
         return self.private[self.partitions[partition]]

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import torch
 
+from fbftl_flwr.assembly.data import FederationData
 from fbftl_flwr.files import text_to_array
 from fbftl_flwr.hashing import Arrays, prefixed, under
 from fbftl_flwr.samples import Samples
-from fbftl_flwr.scenario.schema import MAX_SIDE
+from fbftl_flwr.scenario.schema import MAX_SIDE, Scenario
+from fbftl_flwr.training.reference import Reference
 from fbftl_flwr.wire.protocol import EXTRA_PREFIX
 
 
@@ -20,6 +22,12 @@ class Briefing:
     source_digest: str
     public: Samples
     screening: Arrays
+
+    @classmethod
+    def of(
+        cls, scenario: Scenario, data: FederationData, reference: Reference, screening: Arrays
+    ) -> "Briefing":
+        return cls(data.classes, data.source_digest, reference.public, screening)
 
     def to_arrays(self) -> Arrays:
         return {

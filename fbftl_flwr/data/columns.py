@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fbftl_flwr.errors import InputError
 
@@ -12,6 +13,15 @@ ALIASES = {
     "split": ("split", "part", "set", "subset"),
     "client": ("client", "clientid"),
 }
+
+
+class Columns(NamedTuple):
+    """The columns that the user named; the others are found."""
+
+    input: str | None = None
+    label: str | None = None
+    client: str | None = None
+    split: str | None = None
 
 
 def find_columns(names: Sequence[str]) -> dict[str, int]:

@@ -67,6 +67,8 @@ class Dataset:
     classes: tuple[str, ...]
     owner_names: tuple[str, ...]
     name: str
+    hashes: NDArray[np.uint64]  # Of each image's decoded pixels.
+    warnings: tuple[str, ...] = ()  # What was skipped or assumed in reading it.
 
     @property
     def samples(self) -> Samples:
@@ -138,6 +140,7 @@ def open_dataset(
         classes=tuple(about["classes"]),
         owner_names=tuple(about["owners"]),
         name=about["name"],
+        hashes=index["hashes"],
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 from fbftl_flwr.data.arrays import read_npz
+from fbftl_flwr.data.columns import Columns
 from fbftl_flwr.data.dataset import Dataset, open_dataset
 from fbftl_flwr.data.downloads import ARCHIVE_SUFFIXES, DOWNLOADS, download, unpack
 from fbftl_flwr.data.folders import is_image, read_folders
@@ -32,6 +33,7 @@ def load_dataset(
     size: int | None = None,
     fallback_size: int | None = None,
     by_client: bool = False,
+    columns: Columns | None = None,
     key: str = "data.source",
 ) -> Dataset:
     """Images are `size` pixels square, else a known data set's own size, else `fallback_size`.

@@ -95,6 +95,14 @@ class Data(Section):
         "iid", "`iid`, `dirichlet`, or `natural` for data that names each image's client."
     )
     alpha: float = setting(0.5, "Dirichlet concentration; lower is more skewed.", gt=0, le=1e6)
+    input_column: str | None = setting(
+        None, "A table's column of images or their paths. Default: found by its name."
+    )
+    label_column: str | None = setting(None, "Its column of classes. Default: found by its name.")
+    client_column: str | None = setting(None, "Its column of clients. Default: found by its name.")
+    split_column: str | None = setting(
+        None, "Its column that says train, val or test. Default: found by its name or its values."
+    )
 
 
 class Model(Section):

@@ -112,8 +112,8 @@ class Audit:
             robust,
             BACKBONE_PREFIX if scenario.model.frozen else (),
             pretrained=pretrained,
-            extras=Briefing(
-                data.classes, data.source_digest, learner.reference.public, screening.to_arrays()
+            extras=Briefing.of(
+                scenario, data, learner.reference, screening.to_arrays()
             ).to_arrays(),
         )
         strategy.timeout = roster.timeout

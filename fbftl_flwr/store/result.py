@@ -82,6 +82,7 @@ class Participant(Stored):
     role: Role
     own_data: bool = False
     device: str | None = None
+    test_copies: int = 0  # Its own images that it left out, since the server tests on them.
 
 
 class Fault(Stored):
