@@ -3,8 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +32,7 @@ class Layout:
         return np.concatenate([np.ravel(arrays[name]) for name in self.shapes])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Updates:
     """One round's checked replies."""
 
@@ -65,10 +64,16 @@ class Updates:
     def __len__(self) -> int:
         return len(self.differences)
 
-    @cached_property
+    @property
     def matrix(self) -> Floats:
-        """Row i is `senders[i]`'s weights minus the global ones."""
-        return self.differences.columns(slice(None))
+        """Row i is `senders[i]`'s weights minus the global ones. Other rules see edits to it."""
+        return self.differences.matrix
+
+    @matrix.setter
+    def matrix(self, values: Floats) -> None:
+        if np.shape(values) != self.matrix.shape:
+            raise InputError(f"updates.matrix must keep its shape, {self.matrix.shape}")
+        self.matrix[...] = values
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,8 @@ class Combined:
 
 @runtime_checkable
 class Aggregator(Protocol):
-    """A rule may also have `minimum`, the fewest updates that it can work with."""
+    """A rule may also have `minimum`, the fewest updates that it can work with, and
+    `needs_start = False` if it can combine replies without the weights that they started from."""
 
     def aggregate(self, updates: Updates) -> Combined: ...
 
@@ -100,6 +106,7 @@ class ToldAttackers:
     """Base of the rules that must be told how many attackers to expect."""
 
     attackers: int
+    needs_start: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.attackers < 0:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -53,6 +54,8 @@ def average_window(rows: Differences, window: Window) -> Combined:
 @dataclass(frozen=True)
 class Median:
     """Coordinate-wise, with the two middle values averaged for an even count (Yin et al. 2018)."""
+
+    needs_start: ClassVar[bool] = False
 
     def aggregate(self, updates: Updates) -> Combined:
         return average_window(updates.differences, partial(middle, keep=2 - len(updates) % 2))

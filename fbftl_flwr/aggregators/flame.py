@@ -13,6 +13,7 @@ from fbftl_flwr.aggregators.linalg import (
     gram,
     inner_products,
     normalised,
+    shares_of,
     weighted_sum,
 )
 from fbftl_flwr.aggregators.matrix import Floats
@@ -71,4 +72,4 @@ class Flame:
         update = weighted_sum(updates.differences, weights)
         if admitted.any() and self.noise:
             update += updates.rng.normal(0, self.noise * bound, len(update))
-        return Combined(update, normalised(weights), note)
+        return Combined(update, shares_of(weights, norms), note)

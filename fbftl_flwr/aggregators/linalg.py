@@ -6,6 +6,8 @@ from fbftl_flwr.aggregators.matrix import Differences, Floats
 
 # Shorter updates count as zero: scaling them up to unit length would overflow float32.
 NEGLIGIBLE_NORM = 1e-18
+# An update is oversized past this multiple of the round's median length.
+OVERSIZED = 10
 
 
 def weighted_sum(rows: Differences, weights: Floats) -> Floats:
@@ -62,6 +64,16 @@ def reciprocal(norms: Floats) -> Floats:
 
 def clip_factors(norms: Floats, bound: float) -> Floats:
     return np.where(norms > bound, bound * reciprocal(norms), 1.0)
+
+
+def oversized_from(norms: Floats) -> float:
+    return OVERSIZED * float(np.median(norms))
+
+
+def shares_of(weights: Floats, norms: Floats) -> Floats:
+    """A huge update moves the model even at a tiny weight, so excess length counts as weight."""
+    bound = oversized_from(norms)
+    return normalised(weights * np.maximum(1, norms / bound) if bound else weights)
 
 
 def normalised(weights: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Updates as a matrix that is never built whole.
+"""Updates as a matrix that the built-in rules never build whole.
 
 Each pass forms one block of columns at a time from the replies as they arrived. The block stays in
 the processor's cache, and the server needs no second copy of every reply.
@@ -6,6 +6,7 @@ the processor's cache, and the server needs no second copy of every reply.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,7 +30,7 @@ class Layer(NamedTuple):
     rows: Sequence[Floats]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Differences:
     """Row i is sender i's weights minus the global ones."""
 
@@ -45,6 +46,13 @@ class Differences:
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.result_type(np.float32, *{layer.start.dtype for layer in self.layers})
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """All rows at once. Later passes read from this array, so that edits to it take effect."""
+        matrix = self.columns(slice(None))
+        self.layers = [Layer(np.zeros(self.width, self.dtype), list(matrix))]
+        return matrix
 
     def of_rows(self, chosen: Sequence[int] | NDArray[np.intp]) -> "Differences":
         return Differences([Layer(start, [rows[i] for i in chosen]) for start, rows in self.layers])
