@@ -55,7 +55,6 @@ BAD_REPLIES = {
     "1e30": (with_w(np.full((4, 3), 1e30, "f4")), "squared norm"),
     "shape": (with_w(np.ones((3, 4), "f4")), "wrong shape"),
     "broadcast": (with_w(np.ones((1, 3), "f4")), "wrong shape"),
-    "type": (with_w(np.ones((4, 3), "f8")), "wrong type"),
     "text": (with_w(np.full((4, 3), "a")), "unreadable"),
     "header": (claiming_a_terabyte(), "unreadable"),
     "missing key": (content({"w": MODEL["w"]}), "missing b"),

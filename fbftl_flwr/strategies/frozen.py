@@ -7,8 +7,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.errors import InputError, RunError
 from fbftl_flwr.hashing import Arrays, digest_arrays
+from fbftl_flwr.strategies.pretraining import pretrainings_in
 from fbftl_flwr.strategies.wrapper import StrategyWrapper
 from fbftl_flwr.wire.protocol import EXTRA_PREFIX, PARCEL, PARCEL_LABEL, PARCEL_WANTED, resend
 from fbftl_flwr.wire.records import from_record, to_record
@@ -80,7 +81,9 @@ class FrozenBackbone(StrategyWrapper):
         self._grid: Grid
 
     def start(self, grid: Grid, initial_arrays: ArrayRecord, *args: Any, **options: Any) -> Result:
-        self._parcel = None
+        for stage in pretrainings_in(self.inner):  # From inside, they would see only the head.
+            initial_arrays = stage.run(initial_arrays)
+        self._parcel, self._arrays = None, initial_arrays
         self.timeout = options.get("timeout", args[1] if len(args) > 1 else self.timeout)
         return super().start(grid, initial_arrays, *args, **options)
 
@@ -97,6 +100,11 @@ class FrozenBackbone(StrategyWrapper):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        # Another wrapper around this one never calls `start`.
+        for stage in pretrainings_in(self.inner):
+            stage.run_if_due(server_round, arrays)
+        if server_round == 1 and self._pretrained is None:
+            self._parcel, self._arrays = None, arrays
         head = self._head(arrays, grid)
         return self._announce(self.inner.configure_train(server_round, head, config, grid))
 
@@ -106,6 +114,10 @@ class FrozenBackbone(StrategyWrapper):
         head, metrics = self.inner.aggregate_train(server_round, self.settle(replies))
         if head is None:
             return None, metrics
+        for name, array in self._arrays.items():
+            fits = name in head and tuple(head[name].shape) == tuple(array.shape)
+            if not fits and not name.startswith(self.frozen):
+                raise RunError(f"Round {server_round}: the replies lack {name} in its shape")
         whole = {
             name: array if name.startswith(self.frozen) else head[name]
             for name, array in self._arrays.items()
@@ -129,6 +141,12 @@ class FrozenBackbone(StrategyWrapper):
         return self.parcel.settle(self._grid, sent, replies, self.timeout)
 
     def _head(self, arrays: ArrayRecord, grid: Grid) -> ArrayRecord:
+        for name in arrays.keys() & self._arrays.keys():
+            if name.startswith(self.frozen) and arrays[name].data != self._arrays[name].data:
+                raise RunError(
+                    f"{name} is frozen and was sent once, but has changed; put FrozenBackbone "
+                    "outside any wrapper that changes arrays, such as one that adds noise"
+                )
         self._arrays, self._grid = arrays, grid
         return ArrayRecord({k: v for k, v in arrays.items() if not k.startswith(self.frozen)})
 

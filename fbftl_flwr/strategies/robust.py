@@ -3,20 +3,22 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
 from fbftl_flwr.aggregators.averages import Mean
 from fbftl_flwr.aggregators.base import Aggregator, minimum_updates
-from fbftl_flwr.errors import InputError, RunError, brief
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.errors import InputError, RunError
 from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.strategies.drop_in import DropIn, record_configuring, refuse_hidden_methods
+from fbftl_flwr.wire.buffers import find_buffers
 from fbftl_flwr.wire.checks import BadReplyError, check_count
-from fbftl_flwr.wire.combine import Combiner, Reply, RoundRecord
+from fbftl_flwr.wire.combine import Combiner, Reply
+from fbftl_flwr.wire.failures import describe_failure
 from fbftl_flwr.wire.metrics import average_metrics, call_guarded
 from fbftl_flwr.wire.protocol import ROUND
 from fbftl_flwr.wire.records import from_record, to_record
@@ -26,25 +28,30 @@ log = logging.getLogger(__name__)
 MetricsFn = Callable[[list[RecordDict], str], MetricRecord]
 
 
-class RobustFedAvg(FedAvg):
-    """A drop-in for Flower's `FedAvg` that one bad reply can neither crash nor poison.
+class RobustFedAvg(DropIn, FedAvg):
+    """A drop-in for Flower's `FedAvg` that checks each reply and combines the good ones by a rule.
+
+    One bad reply can neither crash nor poison it under `Median`, `Rfa`, and, with `attackers` of
+    at least 1, `TrimmedMean`, `AroundMedian`, `Krum`, `MultiKrum` and `Bulyan`, provided that the
+    other replies number at least two and are enough for the rule and for `min_replies`. `Clip`,
+    `Flame` and `FLTrust` only bound the step's length. `Mean`, `Rlr` and `FoolsGold` do neither.
 
     Args:
         aggregator: The rule that combines updates; the plain mean by default.
         buffers: Names or positions of the arrays that are not trained, and so must not sway who
-            is admitted. By default, names that end in `running_mean` or `running_var`. Integer
-            arrays are always buffers.
+            is admitted. By default, names that end in `running_mean`, `running_var` or
+            `num_batches_tracked`. Integer arrays are always buffers.
         count_cap: A claimed example count weighs at most this multiple of the round's median.
         min_replies: Fewer good replies raise `RunError`. By default, half of those sampled.
         seed: Makes sampling and noise repeatable; unpredictable by default.
         connect_timeout: Seconds to wait for enough nodes before raising `RunError`.
-        options: `FedAvg`'s own.
+        positional, options: `FedAvg`'s own.
     """
 
     def __init__(
         self,
-        aggregator: Aggregator | None = None,
-        *,
+        aggregator: Aggregator | float | None = None,
+        *positional: Any,
         buffers: Collection[str | int] | None = None,
         count_cap: float = 10.0,
         min_replies: int | None = None,
@@ -52,7 +59,9 @@ class RobustFedAvg(FedAvg):
         connect_timeout: float = 3600.0,
         **options: Any,
     ) -> None:
-        super().__init__(**options)
+        if isinstance(aggregator, int | float):  # FedAvg's first option, with no rule before it.
+            aggregator, positional = None, (aggregator, *positional)
+        super().__init__(*positional, **options)
         self.combiner = Combiner(
             Mean() if aggregator is None else aggregator,
             buffers=buffers,
@@ -61,23 +70,21 @@ class RobustFedAvg(FedAvg):
             seed=seed,
         )
         self.connect_timeout = connect_timeout
-        self._own_train_metrics: MetricsFn | None = options.get("train_metrics_aggr_fn")
-        self._own_evaluate_metrics: MetricsFn | None = options.get("evaluate_metrics_aggr_fn")
-        self._model: Arrays = {}
-        self._sent: list[Message] = []
 
-    @property
-    def history(self) -> list[RoundRecord]:
-        """One record a round: each client's share, or why it was left out."""
-        return self.combiner.history
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        replaced = "configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate"
+        refuse_hidden_methods(cls, RobustFedAvg, FedAvg, replaced)
+        record_configuring(cls, "configure_train", "arrays")
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        self._round_start, self._round_sent = arrays, []
         if self.fraction_train == 0.0:
             return []
-        self._model = from_record(arrays)
-        self.combiner.layout(self._model)  # Refuses a wrong list of buffers before any training.
+        if arrays:
+            find_buffers(arrays, self.combiner.buffers)  # Refuses a wrong list before any training.
         needed = max(minimum_updates(self.combiner.aggregator), self.combiner.min_replies or 1)
         connected = self._wait(grid, max(self.min_train_nodes, needed))
         size = max(int(len(connected) * self.fraction_train), self.min_train_nodes)
@@ -86,35 +93,35 @@ class RobustFedAvg(FedAvg):
                 f"{self.combiner.aggregator} needs {needed} replies a round, but only {size} "
                 "nodes are sampled; raise fraction_train or min_train_nodes"
             )
-        self._sent = self._invite(MessageType.TRAIN, server_round, arrays, config, connected, size)
-        return list(self._sent)
+        messages = self._invite(MessageType.TRAIN, server_round, arrays, config, connected, size)
+        self._round_sent = messages
+        return list(messages)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        if self.fraction_train == 0.0:
+        replies, sent = list(replies), self._round_sent
+        if not replies and not sent:
             return None, None
-        if not self._model:
-            raise RunError("configure_train must be called before aggregate_train")
         # The SuperLink answers for a dead node under its own id, so go by the message answered.
-        asked = {sent.metadata.message_id: sent.metadata.dst_node_id for sent in self._sent}
+        asked = {message.metadata.message_id: message.metadata.dst_node_id for message in sent}
         contents, parsed = {}, []
         for message in replies:
             sender, answered = message.metadata.src_node_id, message.metadata.reply_to_message_id
             if message.has_error():
                 sender = asked.get(answered, sender) if answered else sender
-                parsed.append(Reply(sender, error=brief(message.error.reason or "error")))
+                parsed.append(Reply(sender, error=describe_failure(message.error)))
             else:
                 contents[sender] = message.content
                 arrays = self._encoded_arrays(message.content)
                 parsed.append(Reply(sender, arrays, self._count(message.content)))
-        sampled = [sent.metadata.dst_node_id for sent in self._sent]
-        model = self.combiner.combine(server_round, self._model, sampled, parsed)
-        record = self.history[-1]
-        admitted = {int(node): n for node, n in record.counts.items() if record.shares[node] > 0}
-        metrics = self._metrics(
-            [contents[node] for node in admitted], list(admitted.values()), self._own_train_metrics
-        )
+        sampled = [message.metadata.dst_node_id for message in sent]
+        sampled = sampled or [int(reply.sender) for reply in parsed]
+        start = from_record(self._round_start or ArrayRecord())
+        model = self.combiner.combine(server_round, start, sampled, parsed)
+        counts = self.combiner.history[-1].counts
+        accepted = [contents[int(node)] for node in counts]
+        metrics = self._combine_metrics(accepted, list(counts.values()), self.train_metrics_aggr_fn)
         return to_record(model), metrics
 
     def configure_evaluate(
@@ -133,7 +140,7 @@ class RobustFedAvg(FedAvg):
         for message in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
             try:
                 if message.has_error():
-                    raise BadReplyError(brief(message.error.reason or "error"))
+                    raise BadReplyError(describe_failure(message.error))
                 if count := check_count(self._count(message.content)):
                     contents.append(message.content)
                     counts.append(count)
@@ -141,7 +148,7 @@ class RobustFedAvg(FedAvg):
                 sender = message.metadata.src_node_id
                 log.warning("Round %d: left out %d's evaluation: %s", server_round, sender, error)
         capped = self.combiner.capped(counts).tolist() if counts else []
-        return self._metrics(contents, capped, self._own_evaluate_metrics)
+        return self._combine_metrics(contents, capped, self.evaluate_metrics_aggr_fn)
 
     def _wait(self, grid: Grid, needed: int) -> list[int]:
         needed = max(needed, self.min_available_nodes)
@@ -170,7 +177,7 @@ class RobustFedAvg(FedAvg):
         chosen = sorted(rng.choice(len(connected), min(size, len(connected)), replace=False))
         config[ROUND] = server_round
         content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: config})
-        return [Message(content, connected[index], kind) for index in chosen]
+        return list(self._construct_messages(content, [connected[i] for i in chosen], kind))
 
     def _encoded_arrays(self, content: RecordDict) -> dict[str, bytes] | None:
         records = dict(content.array_records)
@@ -180,21 +187,22 @@ class RobustFedAvg(FedAvg):
     def _count(self, content: RecordDict) -> object:
         return _merged_metrics(content).get(self.weighted_by_key)
 
-    def _metrics(
-        self, contents: list[RecordDict], counts: list[float], own: MetricsFn | None
+    def _combine_metrics(
+        self, contents: list[RecordDict], counts: list[float], function: MetricsFn
     ) -> MetricRecord | None:
         if not contents:
             return None
-        reports = [_merged_metrics(content) for content in contents]
-        if own is None:
-            averages: dict[str, Any] = average_metrics(reports, counts)
-            averages.pop(self.weighted_by_key, None)
+        key = self.weighted_by_key
+        if function is aggregate_metricrecords:
+            reports = [_merged_metrics(content) for content in contents]
+            averages = average_metrics(reports, counts, robust=self.combiner.robust)
+            averages.pop(key, None)
             return MetricRecord(averages)
         for content, count in zip(contents, counts, strict=True):
             for record in content.metric_records.values():
-                with suppress(KeyError):
-                    record[self.weighted_by_key] = min(record[self.weighted_by_key], count)
-        return call_guarded(own, contents, self.weighted_by_key)
+                if record.get(key, count) != count:
+                    record[key] = count
+        return call_guarded(function, contents, key)
 
 
 def _merged_metrics(content: RecordDict) -> dict[str, object]:

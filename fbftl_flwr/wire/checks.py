@@ -11,6 +11,7 @@ from fbftl_flwr.hashing import Arrays
 from fbftl_flwr.wire.records import view_npy
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+VARIANCE_ENDING = "running_var"
 
 
 class BadReplyError(ValueError):
@@ -30,7 +31,7 @@ def check_count(claimed: object) -> float:
 
 
 def check_arrays(encoded: Mapping[str, bytes] | None, model: Arrays) -> Arrays:
-    """The reply's arrays, if they have the model's names, shapes and types, and usable values."""
+    """The reply's arrays, if they have the model's names and shapes, and usable values."""
     if encoded is None:
         raise BadReplyError("no arrays")
     if encoded.keys() != model.keys():
@@ -45,8 +46,9 @@ def check_arrays(encoded: Mapping[str, bytes] | None, model: Arrays) -> Arrays:
             raise BadReplyError(f"{name} is unreadable") from error
         if array.shape != expected.shape:
             raise BadReplyError(f"wrong shape: {name} is {array.shape}, not {expected.shape}")
-        if array.dtype != expected.dtype:
-            raise BadReplyError(f"wrong type: {name} is {array.dtype}, not {expected.dtype}")
+        # Noise added outside the strategy can make the model's own variances negative.
+        if name.endswith(VARIANCE_ENDING) and array.min(initial=0) < expected.min(initial=0):
+            raise BadReplyError(f"negative variance in {name}")
         arrays[name] = array
     check_values(arrays)
     return arrays

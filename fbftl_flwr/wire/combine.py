@@ -7,10 +7,8 @@ import statistics
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fbftl_flwr.aggregators.averages import Mean
 from fbftl_flwr.aggregators.base import (
@@ -23,14 +21,15 @@ from fbftl_flwr.aggregators.base import (
 )
 from fbftl_flwr.aggregators.matrix import Differences, Floats, Layer
 from fbftl_flwr.cores import map_on_cores
-from fbftl_flwr.errors import InputError, RunError
+from fbftl_flwr.errors import InputError, RunError, brief
 from fbftl_flwr.hashing import Arrays
 from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.wire.buffers import cast, combine_buffer, find_buffers, repair_variances
 from fbftl_flwr.wire.checks import BadReplyError, check_arrays, check_count
+from fbftl_flwr.wire.drift import agreed_shapes, follow_types
 
 log = logging.getLogger(__name__)
 
-BUFFER_ENDINGS = ("running_mean", "running_var")
 # Checking a smaller model is mostly Python, which threads do not speed up.
 THREADED_VALUES = 10**6
 
@@ -75,8 +74,6 @@ class Combiner:
         min_replies: int | None = None,
         seed: int | None = None,
     ) -> None:
-        if isinstance(aggregator, type) or not isinstance(aggregator, Aggregator):
-            raise InputError(f"expected an aggregator, such as Median(), but got {aggregator!r}")
         if not count_cap >= 1:
             raise InputError(f"count_cap must be at least 1, but is {count_cap}")
         self.aggregator = aggregator
@@ -87,21 +84,27 @@ class Combiner:
         self.state: Arrays = {}
         self.history: list[RoundRecord] = []
 
-    def layout(self, model: Arrays) -> Layout:
+    @property
+    def aggregator(self) -> Aggregator:
+        return self._aggregator
+
+    @aggregator.setter
+    def aggregator(self, rule: Aggregator) -> None:
+        if isinstance(rule, type) or not isinstance(rule, Aggregator):
+            raise InputError(f"expected an aggregator, such as Median(), but got {rule!r}")
+        self._aggregator = rule
+
+    @property
+    def robust(self) -> bool:
+        """Under the plain mean, buffers and metrics are plain means too, as they are in Flower."""
+        return not isinstance(self.aggregator, Mean)
+
+    def layout(self, model: Arrays, integers: Collection[str]) -> Layout:
         """The trainable arrays. Integer arrays are buffers whatever the list says."""
-        names = list(model)
-        if self.buffers is None:
-            buffers = {name for name in names if name.endswith(BUFFER_ENDINGS)}
-        else:
-            known: dict[str | int, str] = dict(enumerate(names))
-            known |= {name: name for name in names}
-            if unknown := [key for key in self.buffers if key not in known]:
-                raise InputError(f"buffers: the model has no array {unknown[0]!r}")
-            buffers = {known[key] for key in self.buffers}
-        floats = [name for name in names if model[name].dtype.kind == "f"]
-        shapes = {name: model[name].shape for name in floats if name not in buffers}
+        buffers = find_buffers(model, self.buffers).union(integers)
+        shapes = {name: array.shape for name, array in model.items() if name not in buffers}
         if not sum(map(math.prod, shapes.values())):
-            raise InputError("the model has no trainable array")
+            raise InputError("the model has no trainable array; weights must be floating-point")
         return Layout(shapes)
 
     def capped(self, counts: Sequence[float]) -> Floats:
@@ -109,16 +112,28 @@ class Combiner:
         return np.minimum(counts, self.count_cap * statistics.median_low(counts))
 
     def combine(
-        self, server_round: int, model: Arrays, sampled: Sequence[Sender], replies: Sequence[Reply]
+        self,
+        server_round: int,
+        model: Arrays,
+        sampled: Sequence[Sender],
+        replies: Sequence[Reply],
+        *,
+        cap_counts: bool = True,
     ) -> Arrays:
         record = RoundRecord(server_round, sorted(sampled))
         self.history.append(record)
-        layout = self.layout(model)
         accepted = self._screen(record, model, replies)
+        clients = len(replies) + len(record.missing)
+        if 2 * len(record.rejected) > clients:
+            model = self._model_of_replies(model, replies, clients)
+            record.rejected, record.counts, record.abstained = {}, {}, []
+            accepted = self._screen(record, model, replies)
         for sender, reason in record.faults.items():
             log.warning("Round %d: left out client %s: %s", server_round, sender, reason)
         self._require_quorum(record, len(accepted))
-        counts = self._weigh(record)
+        model, integers = follow_types(model, list(accepted.values()))
+        layout = self.layout(model, integers)
+        counts = self._weigh(record) if cap_counts else np.array(list(record.counts.values()))
         rng = derive_rng(self.seed, "aggregation", server_round)
         layers = [
             Layer(model[name].ravel(), [arrays[name].ravel() for arrays in accepted.values()])
@@ -138,9 +153,30 @@ class Combiner:
         self._check_output(combined, updates)
         self.state, record.note = combined.state, combined.note
         record.shares = dict(zip(accepted, map(float, combined.shares), strict=True))
-        if combined.note:
-            log.info("Round %d: %s", server_round, combined.note)
-        return self._apply(combined, model, layout, list(accepted.values()))
+        result = self._apply(combined, model, layout, list(accepted.values()))
+        if repaired := repair_variances(result, model, list(accepted.values()), self.buffers):
+            remark = f"kept {len(repaired)} likely variance arrays from turning negative"
+            record.note = "; ".join(filter(None, [record.note, f"{remark} (see buffers=)"]))
+        if record.note:
+            log.info("Round %d: %s", server_round, record.note)
+        return result
+
+    def _model_of_replies(self, model: Arrays, replies: Sequence[Reply], clients: int) -> Arrays:
+        """Flower lets clients return other arrays than they got: a part, or a first model."""
+        shapes = agreed_shapes([reply.arrays for reply in replies], clients)
+        if not shapes:
+            return model
+        new = [name for name in shapes if name not in model or model[name].shape != shapes[name]]
+        if new and getattr(self.aggregator, "needs_start", True):
+            raise RunError(
+                f"{type(self.aggregator).__name__} measures updates from the global model, which "
+                f"has no array {brief(new[0], 80)} of shape {shapes[new[0]]} as the replies do; "
+                "start from arrays with the clients' names and shapes"
+            )
+        return {
+            name: np.zeros(shape, np.float32) if name in new else model[name]
+            for name, shape in shapes.items()
+        }
 
     def _screen(
         self, record: RoundRecord, model: Arrays, replies: Sequence[Reply]
@@ -210,34 +246,14 @@ class Combiner:
     def _apply(
         self, combined: Combined, model: Arrays, layout: Layout, accepted: list[Arrays]
     ) -> Arrays:
-        """Buffers are averaged under the plain mean; otherwise one client must not decide them."""
         spans = layout.spans
         shares = np.asarray(combined.shares)
-        admitted = [arrays for arrays, share in zip(accepted, shares, strict=True) if share > 0]
         result = {}
         for name, old in model.items():
             if name in spans:
                 new = old + combined.update[spans[name]].reshape(old.shape)
-            elif not admitted:
-                new = old
             else:
-                values = np.array([arrays[name] for arrays in admitted], dtype=float)
-                if isinstance(self.aggregator, Mean):
-                    new = np.average(values, axis=0, weights=shares[shares > 0])
-                else:
-                    new = np.median(values, axis=0)
-            result[name] = _cast(np.asarray(new), old.dtype)
+                values = [arrays[name] for arrays in accepted]
+                new = combine_buffer(name, old, values, shares, robust=self.robust)
+            result[name] = cast(np.asarray(new), old.dtype)
         return result
-
-
-def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Saturate, so that a half-precision weight cannot round to infinity."""
-    if values.dtype == dtype:
-        return values
-    if dtype.kind == "f":
-        values = np.clip(values, np.finfo(dtype).min, np.finfo(dtype).max)
-    elif dtype.kind == "b":
-        values = np.rint(values)
-    else:
-        values = np.rint(np.minimum(values, np.nextafter(float(np.iinfo(dtype).max), 0)))
-    return np.asarray(values).astype(dtype)

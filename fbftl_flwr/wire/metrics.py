@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,9 +24,12 @@ def call_guarded(function: Callable[..., Output], *arguments: object) -> Output 
 
 
 def average_metrics(
-    reports: Sequence[Mapping[str, object]], weights: Sequence[float]
-) -> dict[str, float | list[float]]:
-    """Average each metric over the clients that gave finite values of its commonest length."""
+    reports: Sequence[Mapping[str, object]], weights: Sequence[float], *, robust: bool
+) -> dict[str, Any]:
+    """Average each metric over the clients that gave finite values of its commonest length.
+
+    If `robust`, most clients must have given it, and it stays in the middle half of their values.
+    """
     groups: dict[str, dict[tuple[int, ...], list[tuple[np.ndarray, float]]]] = defaultdict(dict)
     for report, weight in zip(reports, weights, strict=True):
         for name, value in report.items():
@@ -36,6 +39,12 @@ def average_metrics(
     averages = {}
     for name, by_shape in groups.items():
         reported, counts = zip(*max(by_shape.values(), key=len), strict=True)
-        shares = np.array(counts) / sum(counts)
-        averages[name] = np.tensordot(shares, np.array(reported, dtype=float), 1).tolist()
+        if robust and 2 * len(reported) <= len(reports):
+            continue
+        values = np.array(reported, dtype=float)
+        mean = np.tensordot(np.array(counts) / sum(counts), values, 1)
+        if robust and len(values) >= 3:
+            ordered, outer = np.sort(values, axis=0), max(1, len(values) // 4)
+            mean = np.clip(mean, ordered[outer], ordered[-1 - outer])
+        averages[name] = mean.tolist()
     return averages

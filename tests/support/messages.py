@@ -1,11 +1,17 @@
 """Driving a strategy by hand."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
+from flwr.server import SimpleClientManager
 
 from fbftl_flwr import aggregators as rules
 from fbftl_flwr.engines.local import LocalGrid
 from fbftl_flwr.wire.records import from_record, to_record
+
+OK = Status(Code.OK, "")
 
 
 def toward_one(arrays, updates):
@@ -42,3 +48,24 @@ def play(strategy, model, contents, number=1):
     replies = [Message(body, reply_to=message) for body, message in answers if body is not None]
     arrays, metrics = strategy.aggregate_train(number, reversed(replies))
     return from_record(arrays), metrics
+
+
+def fit_result(arrays, count=10, **metrics):
+    return FitRes(OK, ndarrays_to_parameters(list(arrays.values())), count, metrics)
+
+
+def play_legacy(strategy, model, results):
+    """Client i answers with `results[i]`, or raises it."""
+    manager = SimpleClientManager()
+    for node in range(len(results)):
+        manager.register(SimpleNamespace(cid=f"{node:02}"))
+    sent = strategy.configure_fit(
+        server_round=1,
+        parameters=ndarrays_to_parameters(list(model.values())),
+        client_manager=manager,
+    )
+    answers = [(client, results[int(client.cid)]) for client, _ in sent]
+    failures = [answer for _, answer in answers if isinstance(answer, Exception)]
+    answered = [pair for pair in answers if not isinstance(pair[1], Exception)]
+    parameters, metrics = strategy.aggregate_fit(1, answered, failures)
+    return dict(zip(model, parameters_to_ndarrays(parameters), strict=True)), metrics
