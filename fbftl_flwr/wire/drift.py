@@ -16,7 +16,7 @@ from fbftl_flwr.wire.records import view_npy
 def agreed_shapes(
     replies: Sequence[Mapping[str, bytes] | None], clients: int
 ) -> dict[str, tuple[int, ...]]:
-    """The names and shapes, in order, that more than half of the clients sent; otherwise nothing."""
+    """The names and shapes, in order, that most of the clients sent; otherwise nothing."""
     forms: Counter[tuple[tuple[str, tuple[int, ...]], ...]] = Counter()
     for encoded in filter(None, replies):
         with suppress(ValueError):
