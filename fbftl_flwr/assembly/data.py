@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr.assembly.model import model_spec
+from fbftl_flwr.data.columns import Columns
 from fbftl_flwr.data.dataset import Dataset, normalised_name, sorted_names
 from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.data.split import (
@@ -51,12 +52,19 @@ class FederationData:
         return Samples.of(chosen.images, chosen.labels)
 
 
-def load_source(scenario: Scenario, load: Loader = load_dataset) -> Dataset:
+def load_source(
+    scenario: Scenario, load: Loader = load_dataset, *, size: int | None = None
+) -> Dataset:
+    """`size` overrides the scenario's, for a client that must match its server's images."""
+    data = scenario.data
     return load(
-        scenario.data.source,
-        size=scenario.data.size,
+        data.source,
+        size=size or data.size,
         fallback_size=expected_inputs(model_spec(scenario)).size,
-        by_client=scenario.data.partition == "natural",
+        by_client=data.partition == "natural",
+        columns=Columns(
+            data.input_column, data.label_column, data.client_column, data.split_column
+        ),
     )
 
 
@@ -66,7 +74,10 @@ def federation_data(
     data, seed, dataset = scenario.data, scenario.pretrain_seed, source
     separate = None
     if data.public:
-        separate = load(data.public, size=source.images.shape[-1], key="data.public")
+        columns = Columns(data.input_column, data.label_column)  # It need name no client or split.
+        separate = load(
+            data.public, size=source.images.shape[-1], columns=columns, key="data.public"
+        )
         dataset, separate = _with_common_classes(source, separate)
     has_share = scenario.pretrain.epochs and separate is None
     split = split_dataset(
@@ -90,7 +101,9 @@ def federation_data(
         raise InputError(f"data.source: {len(public)} public images are too few to pre-train on")
     partitions = _partition(scenario, dataset, private)
     return FederationData(
-        dataset.name, source.digest, dataset.classes, public, calibration, private, test, partitions
+        *(dataset.name, source.digest, dataset.classes),
+        *(public, calibration, private, test, partitions),
+        warnings=source.warnings + (() if separate is None else separate.warnings),
     )
 
 

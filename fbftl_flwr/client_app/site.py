@@ -16,7 +16,6 @@ from fbftl_flwr.clients import BenignClient, FilteringClient, MaliciousClient
 from fbftl_flwr.clients.base import Client
 from fbftl_flwr.compute import pick_device
 from fbftl_flwr.data.dataset import Dataset
-from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.errors import InputError
 from fbftl_flwr.samples import Samples
 from fbftl_flwr.scenario.methods import DATA_SETS
@@ -151,6 +150,6 @@ class Site:
         channels, _, side = briefing.public.shape
         own = self.source
         if own.images.shape[-1] != side:
-            own = load_dataset(self.scenario.data.source, size=side)
+            own = load_source(self.scenario, size=side)
         own = own.conformed(briefing.classes, channels, "data.source")
         return own.training_part(self.scenario.seed)[: self.scenario.data.limit]
