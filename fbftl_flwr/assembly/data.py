@@ -1,9 +1,13 @@
 """A scenario's images: the public part, the test part and each client's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fbftl_flwr.assembly.model import model_spec
@@ -16,18 +20,24 @@ from fbftl_flwr.data.split import (
     iid_partitions,
     owned_partitions,
     split_dataset,
+    without_copies,
 )
 from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.hashing import digest_arrays, digest_of
 from fbftl_flwr.models.external import expected_inputs
 from fbftl_flwr.samples import Samples
 from fbftl_flwr.scenario.schema import Scenario, suggest
 
-# The sample of public images that is sent to clients, for CORAL and for the attacker.
+# The sample of public images that clients use, for CORAL and for the attacker.
 SHARED_IMAGES = 1024
 SHARED_BYTES = 64 * 2**20
 CALIBRATION_IMAGES = 1000
 
 Loader = Callable[..., Dataset]
+
+
+class _TooFewImagesError(InputError):
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +50,7 @@ class FederationData:
     private: Samples
     test: Samples
     partitions: list[Tensor]
+    test_hashes: NDArray[np.uint64]
     test_copies: int = 0  # Copies of test images that were kept out of training.
     warnings: tuple[str, ...] = ()
 
@@ -47,9 +58,24 @@ class FederationData:
         return self.private[self.partitions[partition]]
 
     def shared(self) -> Samples:
-        fitting = SHARED_BYTES // torch.Size(self.public.shape).numel()
-        chosen = balanced_sample(self.public, max(len(self.classes), min(SHARED_IMAGES, fitting)))
-        return Samples.of(chosen.images, chosen.labels)
+        return small_sample(self.public, len(self.classes))
+
+    @cached_property
+    def split_digest(self) -> str:
+        """Equal in two processes only if they put the same images in every part."""
+        shares = {
+            "positions": torch.cat(self.partitions).numpy(),
+            "sizes": np.array([len(share) for share in self.partitions], dtype=np.int64),
+        }
+        parts = (self.public, self.calibration, self.private, self.test)
+        return digest_of([part.digest for part in parts], digest_arrays(shares))
+
+
+def small_sample(samples: Samples, classes: int) -> Samples:
+    """A class-balanced sample that is small enough to keep in memory and to send."""
+    fitting = SHARED_BYTES // torch.Size(samples.shape).numel()
+    chosen = balanced_sample(samples, max(classes, min(SHARED_IMAGES, fitting)))
+    return Samples.of(chosen.images, chosen.labels)
 
 
 def load_source(
@@ -90,21 +116,47 @@ def federation_data(
     public = split.public if separate is None else separate.training_part(seed)
     for lacking in data.public_lacks:
         public = public[public.labels != class_index(dataset.classes, lacking, "data.public_lacks")]
-    kept_out = _calibration_size(scenario, len(public))
-    public, calibration = public[: len(public) - kept_out], public[len(public) - kept_out :]
     private, test = split.private, split.test
     if held := scenario.evaluation.holdout:
         private, test = private[held:], private[:held]
     if len(dataset.classes) < 2:
         raise InputError(f"data.source: it has only one class, {dataset.classes[0]!r}")
-    if scenario.pretrain.epochs and len(public) < 2:
-        raise InputError(f"data.source: {len(public)} public images are too few to pre-train on")
-    partitions = _partition(scenario, dataset, private)
+    # Copies go after the split, so that they change nothing for data that has none.
+    test_hashes, before = dataset.hashes[test.ids.numpy()], len(public) + len(private)
+    public = without_copies(public, (separate or dataset).hashes, test_hashes)
+    private = without_copies(private, dataset.hashes, test_hashes)
+    copies = before - len(public) - len(private)
+    with _blaming_copies(copies):
+        public, calibration = _set_calibration_aside(scenario, public)
+        partitions = _partition(scenario, dataset, private)
+    warnings = source.warnings + (() if separate is None else separate.warnings)
+    if copies:
+        warnings += (f"Copies of test images were kept out of training: {copies:,} in all.",)
     return FederationData(
         *(dataset.name, source.digest, dataset.classes),
-        *(public, calibration, private, test, partitions),
-        warnings=source.warnings + (() if separate is None else separate.warnings),
+        *(public, calibration, private, test, partitions, test_hashes, copies, warnings),
     )
+
+
+@contextmanager
+def _blaming_copies(copies: int) -> Iterator[None]:
+    try:
+        yield
+    except _TooFewImagesError as error:
+        if not copies:
+            raise
+        raise InputError(
+            f"{error}. {copies:,} copies of test images were kept out of training; "
+            "use training images that differ from the test images"
+        ) from error
+
+
+def _set_calibration_aside(scenario: Scenario, public: Samples) -> tuple[Samples, Samples]:
+    cut = len(public) - _calibration_size(scenario, len(public))
+    if scenario.pretrain.epochs and cut < 2:
+        key = "data.public" if scenario.data.public else "data.source"
+        raise _TooFewImagesError(f"{key}: {cut} public images are too few to pre-train on")
+    return public[:cut], public[cut:]
 
 
 def _calibration_size(scenario: Scenario, public: int) -> int:
@@ -112,7 +164,9 @@ def _calibration_size(scenario: Scenario, public: int) -> int:
         wanted = scenario.defense.filter == "calibrated"
         return min(CALIBRATION_IMAGES, -(-public // 5)) if wanted else 0
     if asked > public - 2:
-        raise InputError(f"data.calibration: {asked} leaves too few of the {public} public images")
+        raise _TooFewImagesError(
+            f"data.calibration: {asked} leaves too few of the {public} public images"
+        )
     return asked
 
 
@@ -133,7 +187,9 @@ def _with_common_classes(source: Dataset, public: Dataset) -> tuple[Dataset, Dat
 def _partition(scenario: Scenario, dataset: Dataset, private: Samples) -> list[Tensor]:
     count = scenario.clients.count
     if len(private) < count:
-        raise InputError(f"clients.count: {count} clients, but only {len(private)} private images")
+        raise _TooFewImagesError(
+            f"clients.count: {count} clients, but only {len(private)} private images"
+        )
     if scenario.data.partition == "iid":
         return iid_partitions(len(private), count, scenario.seed)
     if scenario.data.partition == "dirichlet":

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fbftl_flwr.data.dataset import Dataset
@@ -17,7 +18,7 @@ DIRICHLET_DRAWS = 200
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Three shuffled parts that share no image."""
+    """Three shuffled parts. They share an image only if the data set holds it twice."""
 
     public: Samples
     private: Samples
@@ -46,6 +47,13 @@ def split_dataset(
         return Split(test[:public_from_test], train, test[public_from_test:])
     cut = round(public_share * len(train))
     return Split(train[:cut], train[cut:], test)
+
+
+def without_copies(
+    samples: Samples, hashes: NDArray[np.uint64], unwanted: NDArray[np.uint64]
+) -> Samples:
+    """`hashes` has one value for each image of the data set that the samples come from."""
+    return samples[torch.from_numpy(~np.isin(hashes[samples.ids.numpy()], unwanted))]
 
 
 def iid_partitions(count: int, clients: int, seed: int) -> list[Tensor]:
