@@ -4,10 +4,12 @@ A client never takes settings from the server, so the server checks them instead
 result would describe a scenario that was not run.
 """
 
+import json
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, NonNegativeInt
 
+from fbftl_flwr.hashing import digest_of
 from fbftl_flwr.plugins import is_import_path
 from fbftl_flwr.scenario.keys import settings_of
 from fbftl_flwr.scenario.schema import Scenario
@@ -21,7 +23,7 @@ TRAINING = (
 )
 SPLIT = (
     *("seed", "pretrain.seed", "pretrain.epochs", "clients.count", "evaluation.holdout"),
-    *("data.limit", "data.public", "data.partition", "data.alpha"),
+    *("data.limit", "data.public", "data.partition", "data.alpha", "data.calibration"),
 )
 
 
@@ -31,6 +33,8 @@ class Greeting(BaseModel):
     partition: int | None
     role: Role = "honest"
     own_data: bool = False
+    test_copies: NonNegativeInt = 0  # Of its own images.
+    split_digest: str = ""  # Of the server's data, if it holds that.
     settings: dict[str, Any] = {}
     attack: dict[str, Any] = {}
     problem: str = ""
@@ -49,8 +53,13 @@ def attack_settings(scenario: Scenario) -> dict[str, Any]:
 
 
 def _without_locations(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: _without_location(key, value) for key, value in settings.items()}
+
+
+def _without_location(key: str, value: Any) -> Any:
     """A plug-in's file lies somewhere else on each host, and where is not the server's business."""
-    return {
-        key: f"FILE:{value.rpartition(':')[2]}" if is_import_path(str(value)) else value
-        for key, value in settings.items()
-    }
+    if is_import_path(str(value)):
+        return f"FILE:{value.rpartition(':')[2]}"
+    if "options." in key and {"/", "\\"} & set(json.dumps(value, ensure_ascii=False)):
+        return f"PATH:{digest_of(value)[:12]}"  # It may be a path, and must still be compared.
+    return value

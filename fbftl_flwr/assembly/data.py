@@ -133,8 +133,11 @@ def federation_data(
     if copies:
         warnings += (f"Copies of test images were kept out of training: {copies:,} in all.",)
     return FederationData(
-        *(dataset.name, source.digest, dataset.classes),
-        *(public, calibration, private, test, partitions, test_hashes, copies, warnings),
+        *(dataset.name, source.digest, dataset.classes, public, calibration, private, test),
+        partitions=partitions,
+        test_hashes=test_hashes,
+        test_copies=copies,
+        warnings=warnings,
     )
 
 

@@ -1,51 +1,69 @@
 """What the server sends once beside the pre-trained model."""
 
-import json
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from fbftl_flwr.assembly.data import FederationData
-from fbftl_flwr.files import text_to_array
+from fbftl_flwr.assembly.outline import DataOutline
+from fbftl_flwr.compute import threads
 from fbftl_flwr.hashing import Arrays, prefixed, under
 from fbftl_flwr.samples import Samples
-from fbftl_flwr.scenario.schema import MAX_SIDE, Scenario
+from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.reference import Reference
 from fbftl_flwr.wire.protocol import EXTRA_PREFIX
 
 
 @dataclass(frozen=True, eq=False)
 class Briefing:
-    """With this, a client that has its own data needs no copy of the server's."""
+    """Only a client with its own data needs `public`, or failing that the `covariance` of the
+    pre-trained model's logits on it. Any other client draws the same sample itself."""
 
-    classes: tuple[str, ...]
-    source_digest: str
-    public: Samples
+    outline: DataOutline
     screening: Arrays
+    public: Samples | None = None
+    covariance: Tensor | None = None
 
     @classmethod
     def of(
-        cls, scenario: Scenario, data: FederationData, reference: Reference, screening: Arrays
+        cls,
+        scenario: Scenario,
+        data: FederationData,
+        reference: Reference,
+        screening: Arrays,
+        *,
+        own_data: bool = True,
     ) -> "Briefing":
-        return cls(data.classes, data.source_digest, reference.public, screening)
+        """`own_data` is whether any client has data of its own."""
+        outline = DataOutline.of(scenario, data)
+        if not own_data:
+            return cls(outline, screening)
+        if outline.sends_images:
+            return cls(outline, screening, public=reference.public)
+        if len(reference.public) < 2:  # An empty sample turns CORAL off, as on other clients.
+            return cls(outline, screening, public=reference.public[:0])
+        logits = reference.logits(reference.public)
+        with threads(1):
+            return cls(outline, screening, covariance=logits.T.cov().cpu())
 
     def to_arrays(self) -> Arrays:
-        return {
-            "about": text_to_array([self.classes, self.source_digest]),
-            "images": self.public.images.numpy(),
-            "labels": self.public.labels.numpy(),
-            **prefixed("screening", self.screening),
-        }
+        arrays = prefixed("outline", self.outline.to_arrays())
+        if self.public is not None:
+            arrays |= {"images": self.public.images.numpy(), "labels": self.public.labels.numpy()}
+        if self.covariance is not None:
+            arrays["covariance"] = self.covariance.numpy()
+        return arrays | prefixed("screening", self.screening)
 
     @classmethod
-    def from_parcel(cls, arrays: Arrays) -> "Briefing":
-        classes, source_digest = json.loads(arrays[f"{EXTRA_PREFIX}about"].tobytes())
-        images, labels = (torch.tensor(arrays[EXTRA_PREFIX + n]) for n in ("images", "labels"))
-        if max(images.shape[1:]) > MAX_SIDE:
-            raise ValueError("the server's images are too large")
-        return cls(
-            tuple(classes),
-            source_digest,
-            Samples.of(images, labels),
-            under(f"{EXTRA_PREFIX}screening", arrays),
-        )
+    def from_parcel(cls, parcel: Arrays) -> "Briefing":
+        arrays = under(EXTRA_PREFIX.removesuffix("/"), parcel)
+        public = covariance = None
+        if "images" in arrays:
+            public = Samples.of(torch.tensor(arrays["images"]), torch.tensor(arrays["labels"]))
+        if "covariance" in arrays:
+            covariance = torch.tensor(arrays["covariance"])
+        outline = DataOutline.from_arrays(under("outline", arrays))
+        if public is not None and public.shape != outline.shape:
+            raise ValueError("the server's images are not of the size that it gave")
+        return cls(outline, under("screening", arrays), public, covariance)

@@ -11,6 +11,7 @@ from flwr.clientapp import ClientApp
 
 from fbftl_flwr.client_app.site import Site
 from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.scenario.keys import FIELDS
 from fbftl_flwr.scenario.loading import from_run_config, load_scenario
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role
@@ -45,13 +46,16 @@ def build_client_app(find_site: Callable[[Message, Context], Site]) -> ClientApp
 
 def _error_reply(message: Message, error: Exception, *, private: bool) -> Message:
     log.debug("The client raised", exc_info=error)
-    if isinstance(error, InputError) and private:
-        # The details name this client's files and classes, which the server must not learn.
-        log.error("%s", error)
+    if not private:
+        return Message(Error(RAISED, brief(error)), reply_to=message)
+    # Any error's text may name this client's files and classes, which the server must not learn.
+    log.error("%s", error if isinstance(error, InputError) else brief(error))
+    code, reason = RAISED, f"it raised {type(error).__name__}"
+    if isinstance(error, InputError):
         key = str(error).partition(":")[0]
-        reason = f"its {brief(key, 40)} cannot be used; its own log says why"
-        return Message(Error(MISCONFIGURED, reason), reply_to=message)
-    return Message(Error(RAISED, brief(error)), reply_to=message)
+        code = MISCONFIGURED
+        reason = f"its {key if key in (*FIELDS, 'role') else 'configuration'} cannot be used"
+    return Message(Error(code, f"{reason}; its own log says why"), reply_to=message)
 
 
 @lru_cache(maxsize=1)

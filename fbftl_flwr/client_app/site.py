@@ -2,30 +2,44 @@
 
 import logging
 import threading
+from dataclasses import dataclass
 from functools import cached_property
 
 from flwr.app import ConfigRecord, Message, RecordDict
 
 from fbftl_flwr.assembly.agreement import Greeting, attack_settings, shared_settings
-from fbftl_flwr.assembly.data import FederationData, federation_data, load_source
+from fbftl_flwr.assembly.data import FederationData, federation_data, load_source, small_sample
 from fbftl_flwr.assembly.methods import build_backdoor, build_filter, build_tampering, own_filter
 from fbftl_flwr.assembly.model import build_learner, restore_model
+from fbftl_flwr.assembly.outline import DataOutline
 from fbftl_flwr.assembly.parcel import Briefing
 from fbftl_flwr.assembly.screening import Screening
+from fbftl_flwr.client_app.own_data import OwnData, attacks_with_own_images, unsent_sample
 from fbftl_flwr.clients import BenignClient, FilteringClient, MaliciousClient
 from fbftl_flwr.clients.base import Client
 from fbftl_flwr.compute import pick_device
 from fbftl_flwr.data.dataset import Dataset
 from fbftl_flwr.errors import InputError
-from fbftl_flwr.samples import Samples
 from fbftl_flwr.scenario.methods import DATA_SETS
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role
 from fbftl_flwr.training.learner import Learner
 from fbftl_flwr.wire import protocol
 from fbftl_flwr.wire.parcels import Received, Shelf, ask_for_parcel
+from fbftl_flwr.wire.records import from_record
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class _Setup:
+    """What a site builds from the server's parcel."""
+
+    parcel: Received
+    outline: DataOutline
+    data: FederationData | OwnData
+    learner: Learner
+    screening: Screening
 
 
 class Site:
@@ -53,7 +67,7 @@ class Site:
         self._pooled = None if data is None else data.private
         self._shelf = Shelf()
         self._lock = threading.Lock()
-        self._course: tuple[Received, Briefing, Learner, Screening] | None = None
+        self._setup: _Setup | None = None
         self._clients: dict[int, Client] = {}
 
     @cached_property
@@ -65,19 +79,14 @@ class Site:
         pick_device(self.scenario.device)
         own_filter(self.scenario)
         log.info("Read %d images from %s", len(self.source.labels), self.scenario.data.source)
+        for warning in self.source.warnings:
+            log.warning("%s", warning)
 
     def greet(self, message: Message) -> Message:
         greeting = Greeting(partition=self.partition)
         if self.partition is not None:
-            own_data = message.content.config_records[protocol.CONFIG]["data"] != self.source.digest
-            greeting.role, greeting.own_data = self._role(self.partition), own_data
-            greeting.settings = shared_settings(self.scenario, own_data=own_data)
-            greeting.attack = attack_settings(self.scenario) if greeting.role == "attacker" else {}
-            if own_data and self.scenario.data.source in DATA_SETS:
-                greeting.problem = (
-                    f"its data.source, {self.scenario.data.source}, is not the server's data; give "
-                    "it the server's data.source and data.size, or the path of its own data"
-                )
+            record = message.content.array_records[protocol.OUTLINE]
+            greeting = self._greeting(self.partition, DataOutline.from_arrays(from_record(record)))
         report = ConfigRecord({"greeting": greeting.model_dump_json()})
         return Message(RecordDict({protocol.REPORT: report}), reply_to=message)
 
@@ -93,6 +102,33 @@ class Site:
             raise ValueError("this client is not an attacker")
         return client.adapt(message)
 
+    def _greeting(self, partition: int, outline: DataOutline) -> Greeting:
+        scenario, role = self.scenario, self._role(partition)
+        own_data = self.source.digest != outline.source_digest
+        greeting = Greeting(
+            partition=partition,
+            role=role,
+            own_data=own_data,
+            settings=shared_settings(scenario, own_data=own_data),
+            attack=attack_settings(scenario) if role == "attacker" else {},
+        )
+        if own_data and scenario.data.source in DATA_SETS:
+            greeting.problem = (
+                f"its data.source, {scenario.data.source}, is not the server's data; give "
+                "it the server's data.source and data.size, or the path of its own data"
+            )
+        elif isinstance(data := self._held(outline), OwnData):
+            greeting.test_copies = data.test_copies
+            greeting.problem = data.problem(scenario, outline, attacks=role == "attacker")
+        else:
+            greeting.split_digest = data.split_digest
+        return greeting
+
+    def _held(self, outline: DataOutline) -> FederationData | OwnData:
+        if self._data is None and (self.simulated or self.source.digest == outline.source_digest):
+            self._data = federation_data(self.scenario, self.source)
+        return self._data or OwnData.of(self.scenario, self.source, outline)
+
     def _role(self, partition: int) -> Role:
         return self.role or ("attacker" if partition < self.scenario.attackers else "honest")
 
@@ -104,31 +140,39 @@ class Site:
             partition = int(str(message.content.config_records[protocol.SEAT]["partition"]))
         assert partition is not None
         with self._lock:
-            if self._course is None or self._course[0] is not parcel:
-                briefing = Briefing.from_parcel(parcel.arrays)
-                shape, classes = briefing.public.shape, len(briefing.classes)
-                model = restore_model(self.scenario, shape, classes, parcel.arrays)
-                learner = build_learner(self.scenario, model, briefing.public)
-                if self._pooled is not None:
-                    learner.reference.pool(self._pooled)
-                screening = Screening.from_arrays(
-                    briefing.screening, shape[0], learner.reference.device
-                )
-                self._course = (parcel, briefing, learner, screening)
-                self._clients = {}
+            if self._setup is None or self._setup.parcel is not parcel:
+                self._setup, self._clients = self._set_up(parcel), {}
             if partition not in self._clients:
-                self._clients[partition] = self._build(partition, *self._course[1:])
+                self._clients[partition] = self._build(partition, self._setup)
             return self._clients[partition]
 
-    def _build(
-        self, partition: int, briefing: Briefing, learner: Learner, screening: Screening
-    ) -> Client:
-        scenario, samples = self.scenario, self._samples(partition, briefing)
-        client = BenignClient(samples, learner, partition=partition, seed=scenario.seed)
-        attacks = self._role(partition) == "attacker"
-        if attacks and (backdoor := build_backdoor(scenario, briefing.classes, screening.detector)):
+    def _set_up(self, parcel: Received) -> _Setup:
+        briefing = Briefing.from_parcel(parcel.arrays)
+        outline, data = briefing.outline, self._held(briefing.outline)
+        if isinstance(data, OwnData):
+            public = unsent_sample(outline) if briefing.public is None else briefing.public
+        elif data.split_digest == outline.split_digest:
+            public = data.shared()
+        else:
+            raise InputError("data.source: it or data.public has changed since the server read it")
+        model = restore_model(self.scenario, outline.shape, len(outline.classes), parcel.arrays)
+        learner = build_learner(self.scenario, model, public)
+        if isinstance(data, OwnData):
+            learner.public_covariance = briefing.covariance
+        if self._pooled is not None:
+            learner.reference.pool(self._pooled)
+        device = learner.reference.device
+        screening = Screening.from_arrays(briefing.screening, outline.shape[0], device)
+        return _Setup(parcel, outline, data, learner, screening)
+
+    def _build(self, partition: int, setup: _Setup) -> Client:
+        scenario, data, screening = self.scenario, setup.data, setup.screening
+        samples = data.samples if isinstance(data, OwnData) else data.client(partition)
+        client = BenignClient(samples, setup.learner, partition=partition, seed=scenario.seed)
+        attacks, classes = self._role(partition) == "attacker", setup.outline.classes
+        if attacks and (backdoor := build_backdoor(scenario, classes, screening.detector)):
             client = MaliciousClient(
-                *(samples, learner, backdoor),
+                *(samples, self._attackers_learner(setup), backdoor),
                 partition=partition,
                 seed=scenario.seed,
                 attackers=scenario.attackers,
@@ -136,20 +180,17 @@ class Site:
                 tampering=build_tampering(scenario),
                 owns_client=scenario.attack.owns == "client",
             )
-        sample_filter = build_filter(scenario, screening)
-        return client if sample_filter is None else FilteringClient(client, sample_filter)
+        if (sample_filter := build_filter(scenario, screening)) is None:
+            return client
+        filtering = FilteringClient(client, sample_filter)
+        filtering.learner = setup.learner  # A filter must not take an attacker's images as public.
+        return filtering
 
-    def _samples(self, partition: int, briefing: Briefing) -> Samples:
-        """A partition if this site holds the server's data set, and otherwise all that it holds."""
-        if self._data is None and self.source.digest == briefing.source_digest:
-            self._data = federation_data(self.scenario, self.source)
-        if self._data is not None:
-            return self._data.client(partition)
-        if self.simulated:
-            raise InputError("data.source: it has changed since the server read it")
-        channels, _, side = briefing.public.shape
-        own = self.source
-        if own.images.shape[-1] != side:
-            own = load_source(self.scenario, size=side)
-        own = own.conformed(briefing.classes, channels, "data.source")
-        return own.training_part(self.scenario.seed)[: self.scenario.data.limit]
+    def _attackers_learner(self, setup: _Setup) -> Learner:
+        data, outline = setup.data, setup.outline
+        if not (isinstance(data, OwnData) and attacks_with_own_images(self.scenario, outline)):
+            return setup.learner
+        own = small_sample(data.samples, len(outline.classes))
+        learner = build_learner(self.scenario, setup.learner.reference.model, own)
+        learner.public_covariance = setup.learner.public_covariance
+        return learner

@@ -54,11 +54,18 @@ def coral_loss(source: Tensor, target: Tensor) -> Tensor:
     return F.mse_loss(first, second) / (4 * (len(source) - 1) ** 2)
 
 
+def coral_loss_against(source: Tensor, covariance: Tensor) -> Tensor:
+    """The same loss, when only the target's covariance is known."""
+    return F.mse_loss(source.T.cov(), covariance.to(source)) / 4
+
+
 class Learner:
     """Trains and runs the part of the reference model that the federation changes."""
 
     def __init__(self, reference: Reference, settings: LocalSettings, *, frozen: bool) -> None:
         self.reference = reference
+        # If it is set, CORAL aligns the logits with this covariance and reads no public image.
+        self.public_covariance: Tensor | None = None
         self.settings = settings
         self.frozen = frozen
         self._template: nn.Module = reference.model.head if frozen else reference.model
@@ -122,7 +129,8 @@ class Learner:
         optimiser = Sgd(
             module, max_norm=MAX_GRADIENT_NORM, momentum=settings.momentum, decay=settings.decay
         )
-        aligned = settings.coral > 0 and len(self.reference.public) > 1
+        covariance = self.public_covariance if settings.coral > 0 else None
+        aligned = settings.coral > 0 and covariance is None and len(self.reference.public) > 1
         public = self.examples(self.reference.public) if aligned else None
         dropout_seed = int(rng.integers(2**63))
         # Dropout draws from one generator for all threads, so such models train one at a time.
@@ -139,6 +147,8 @@ class Learner:
                     loss = F.cross_entropy(logits[:size], examples.labels[index])
                     if len(logits) > size:
                         loss = loss + settings.coral * coral_loss(*logits.split(size))
+                    elif covariance is not None and size > 1:
+                        loss = loss + settings.coral * coral_loss_against(logits, covariance)
                     optimiser.step(loss, settings.learning_rate, masks)
         return to_arrays(module, self._prefix)
 

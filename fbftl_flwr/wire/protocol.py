@@ -18,6 +18,7 @@ EXTRA_PREFIX = "fbftl-extra/"
 
 HELLO = "query.hello"
 ADAPT = "query.adapt"
+OUTLINE = "outline"
 BEHAVE = "behave"
 PATCH = "patch"
 REPORT = "report"
