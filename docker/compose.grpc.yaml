@@ -12,7 +12,7 @@ services:
     <<: *fbftl
     command: >-
       fbftl server --set clients.count=3 --set rounds=${ROUNDS:-10} --insecure
-      --address ${BIND:-0.0.0.0}:${PORT:-9092} --out ${OUT:-/runs/grpc} --resume
+      --address ${BIND:-0.0.0.0}:${PORT:-9092} --out ${OUT:-/runs} --resume
     volumes: ["runs:/runs"]
   client-0:
     <<: *fbftl

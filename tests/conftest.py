@@ -23,6 +23,7 @@ from support.processes import Processes
 @pytest.fixture(scope="session", autouse=True)
 def session_cache(tmp_path_factory):
     os.environ["FBFTL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))  # For the user's token.
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,9 @@ from support.tls import make_credentials
 
 import fbftl_flwr
 from fbftl_flwr import InputError
+from fbftl_flwr.engines.credentials import user_token
 from fbftl_flwr.engines.grpc_client import Connection
+from fbftl_flwr.engines.grpc_handshake import ClientHandshake
 from fbftl_flwr.engines.grpc_link import Endpoint, endpoint
 from fbftl_flwr.engines.grpc_server import GrpcGrid
 from fbftl_flwr.wire.records import from_record, to_record
@@ -45,6 +47,7 @@ def test_the_compose_commands_give_the_in_process_model(processes, tmp_path):
         overrides={"clients.count": 3, "rounds": 2, "device": "cpu"}, out="local"
     )
     variables = {"BIND": "127.0.0.1", "SERVER": "127.0.0.1", "PORT": free_port()}
+    Path("out").mkdir()  # As the empty volume is.
     commands = compose_commands("compose.grpc.yaml", OUT="out", ROUNDS=2, **variables)
     started = [
         processes.start(*command, FBFTL_CACHE=tmp_path / service, CUDA_VISIBLE_DEVICES="")
@@ -74,7 +77,7 @@ def test_killed_frozen_raising_and_nan_clients_end_in_a_finished_run_that_names_
     assert first == {
         2: "no reply by the deadline",
         3: "non-finite values",
-        4: "RuntimeError: out of cheese",
+        4: "it raised RuntimeError; its own log says why",
     }
     assert sum("deadline" in fault.reason for fault in result.faults) == 1
     assert result.accuracy > 0.9
@@ -127,7 +130,7 @@ def test_tls_credentials_own_data_and_own_roles(processes, tmp_path):
 
 def test_an_oversized_reply_is_refused_without_being_held(processes):
     deployment = Deployment(processes, {"clients.connect_timeout": 15})
-    server = deployment.server()
+    server, handshake = deployment.server(), ClientHandshake(user_token())
     server.says("Waiting for 3 clients")
     watched, huge, outbox = psutil.Process(server.pid), ClientMessage(), queue.SimpleQueue()
     huge.fit_res.parameters.tensors.append(bytes(400 * 2**20))
@@ -139,7 +142,12 @@ def test_an_oversized_reply_is_refused_without_being_held(processes):
 
     threading.Thread(target=watch, daemon=True).start()
     with grpc.insecure_channel(deployment.address) as channel:
-        stream = FlowerServiceStub(channel).Join(iter(outbox.get, None))
+        with pytest.raises(grpc.RpcError) as refusal:
+            next(FlowerServiceStub(channel).Join(iter(()), metadata=handshake.headers()))
+        handshake.take_challenge(refusal.value)
+        stream = FlowerServiceStub(channel).Join(
+            iter(outbox.get, None), metadata=handshake.headers()
+        )
         next(stream)
         outbox.put(huge)
         with pytest.raises(grpc.RpcError, match="larger than max"):

@@ -1,4 +1,4 @@
-"""`fbftl server` and `fbftl client`."""
+"""`fbftl server`, `fbftl client` and `fbftl token`."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -15,6 +15,7 @@ from fbftl_flwr.cli.options import (
     ScenarioFile,
     TokenFile,
 )
+from fbftl_flwr.engines.credentials import read_token, user_token
 from fbftl_flwr.engines.grpc_link import DEFAULT_ADDRESS, endpoint
 from fbftl_flwr.errors import InputError
 
@@ -71,9 +72,20 @@ def client(
     remote = endpoint(address, serving=False, certificate=ca, token=token_file, insecure=insecure)
     overrides = parse_overrides(assignments or []) | ({"data.source": data} if data else {})
     loaded = load_scenario(scenario, overrides, check_paths=False)
-    # The weights and the public data come from the server, so only this path need exist here.
+    # The weights come from the server, and a client with its own data reads no data.public.
     if problem := missing_source("data.source", loaded.data.source):
         raise InputError(problem)
     from fbftl_flwr.engines.grpc_client import run_client
 
     run_client(loaded, remote, partition, role.value if role else None)
+
+
+def token(
+    partition: Annotated[int, Option(min=0, help="The one partition that it admits.")],
+    token_file: Annotated[
+        Path | None, Option(help="The server's token. Default: your own, as on loopback.")
+    ] = None,
+) -> None:
+    """Print a token for one client's --token-file."""
+    shared = read_token(token_file, shared=True) if token_file else user_token()
+    print(shared.for_partition(partition).to_text())

@@ -25,6 +25,7 @@ for command in (running.run, running.sweep, running.report, running.export):
     app.command()(command)
 app.command()(deploying.server)
 app.command()(deploying.client)
+app.command()(deploying.token)
 app.command("list")(inspecting.list_methods)
 app.command("cache")(inspecting.manage_cache)
 

@@ -15,7 +15,9 @@ Assignments = Annotated[
 Out = Annotated[Path | None, Option(help="An empty folder. Default: a new one under runs/.")]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in --out.")]
 Address = Annotated[str, Option(metavar="HOST:PORT", help="The server's address.")]
-TokenFile = Annotated[Path | None, Option(help="A file that holds the federation's secret token.")]
+TokenFile = Annotated[
+    Path | None, Option(help="A file that holds a secret token. Default on loopback: your own.")
+]
 Insecure = Annotated[
     bool, Option("--insecure", help="Allow an address other than loopback without TLS.")
 ]

@@ -2,7 +2,6 @@
 
 import logging
 import queue
-import secrets
 import time
 from collections.abc import Callable
 from typing import Any
@@ -18,10 +17,12 @@ from fbftl_flwr.client_app import MISCONFIGURED, build_client_app
 from fbftl_flwr.client_app.site import Site
 from fbftl_flwr.compute import threads
 from fbftl_flwr.engines.futures_grid import empty_context
-from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, SESSION_HEADER, TOKEN_HEADER, Endpoint
+from fbftl_flwr.engines.grpc_handshake import ClientHandshake
+from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, Endpoint
 from fbftl_flwr.errors import InputError, RunError, brief
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role
+from fbftl_flwr.wire.protocol import HELLO
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,8 @@ def run_client(
         reply = app(message, context)
         if reply.has_error():
             log.warning("Could not answer the server: %s", reply.error.reason)
-            if reply.error.code == MISCONFIGURED:
+            # The answer to a hello is still sent, so that the server can say why it is waiting.
+            if reply.error.code == MISCONFIGURED and message.metadata.message_type != HELLO:
                 raise InputError("This client cannot take part until that is fixed")
         return reply
 
@@ -54,9 +56,7 @@ def run_client(
 class Connection:
     def __init__(self, endpoint: Endpoint, handle: Handler) -> None:
         self.endpoint, self.handle = endpoint, handle
-        self.headers: list[tuple[str, str | bytes]] = [(SESSION_HEADER, secrets.token_hex(16))]
-        if endpoint.token:
-            self.headers.append((TOKEN_HEADER, endpoint.token))
+        self.handshake = ClientHandshake(endpoint.token)
         self._heard = time.monotonic()
         self._connected = False
         self._last: tuple[str, ClientMessage] | None = None
@@ -66,7 +66,7 @@ class Connection:
         address, reported = self.endpoint.address, None
         while True:
             try:
-                if self._serve():
+                if self._join():
                     log.info("The run has finished")
                     return
                 cause = "the server closed the connection"
@@ -83,13 +83,30 @@ class Connection:
                 log.info("Waiting for the server at %s (%s)", address, reported := cause)
             time.sleep(RETRY_SECONDS)
 
+    def _join(self) -> bool:
+        try:
+            return self._serve()
+        except grpc.RpcError as error:
+            if not self.handshake.take_challenge(error):
+                raise
+        return self._serve()
+
     def _serve(self) -> bool:
         """Answer messages on one connection. True if the server said that the run is over."""
         outbox = queue.SimpleQueue[ClientMessage | None]()
         with self._channel() as channel:
-            stream = FlowerServiceStub(channel).Join(iter(outbox.get, None), metadata=self.headers)
+            stream = FlowerServiceStub(channel).Join(
+                iter(outbox.get, None), metadata=self.handshake.headers()
+            )
             try:
                 for instruction in stream:
+                    if not (
+                        self.endpoint.insecure or self.handshake.trusts(stream.initial_metadata())
+                    ):
+                        raise RunError(
+                            f"The server at {self.endpoint.address} does not hold this client's "
+                            "token; give both the same --token-file, or use --insecure without one"
+                        )
                     if not self._connected:
                         log.info("Connected to %s", self.endpoint.address)
                     self._connected = True

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from fbftl_flwr.engines.credentials import Token, read_token, user_token
 from fbftl_flwr.errors import InputError
 
 DEFAULT_ADDRESS = "127.0.0.1:9092"
-TOKEN_HEADER = "fbftl-token-bin"
-SESSION_HEADER = "fbftl-session"
-LEAST_TOKEN_BYTES = 16
 
 COMMON_OPTIONS = [
     ("grpc.max_send_message_length", -1),
@@ -31,7 +29,8 @@ class Endpoint:
     address: str = DEFAULT_ADDRESS
     certificate: bytes | None = None
     key: bytes | None = None
-    token: bytes | None = None
+    token: Token | None = None
+    insecure: bool = False  # Whether a client joins a server that does not hold its token.
 
 
 def endpoint(
@@ -49,20 +48,19 @@ def endpoint(
         raise InputError(f"TLS needs all of {needed}")
     if certificate and insecure:
         raise InputError("--insecure: it cannot be combined with TLS")
-    if not _is_loopback(address) and not (certificate or insecure):
+    loopback = _is_loopback(address)
+    if not (loopback or certificate or insecure):
         raise InputError(
             f"--address: {address} is not loopback, so it needs TLS ({needed}) or --insecure"
         )
-    secret = _read(token, "--token-file").strip() if token else None
-    if secret is not None and len(secret) < LEAST_TOKEN_BYTES:
-        raise InputError(
-            f"--token-file: the token must have at least {LEAST_TOKEN_BYTES} characters"
-        )
+    # Loopback is open to every user of the machine, so it needs a token too.
+    secret = read_token(token, shared=serving) if token else user_token() if loopback else None
     return Endpoint(
         address,
         _read_pem(certificate, "--cert" if serving else "--ca") if certificate else None,
         _read_pem(key, "--key") if key else None,
         secret,
+        insecure and not token,
     )
 
 
@@ -80,14 +78,11 @@ def _is_loopback(address: str) -> bool:
         return parts.hostname == "localhost"
 
 
-def _read(path: Path, option: str) -> bytes:
+def _read_pem(path: Path, option: str) -> bytes:
     try:
-        return path.expanduser().read_bytes()
+        content = path.expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"{option}: cannot read {path}: {error.strerror}") from error
-
-
-def _read_pem(path: Path, option: str) -> bytes:
-    if b"-----BEGIN" not in (content := _read(path, option)):
+    if b"-----BEGIN" not in content:
         raise InputError(f"{option}: {path} is not a PEM file")
     return content

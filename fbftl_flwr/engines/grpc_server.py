@@ -1,7 +1,7 @@
 """A `Grid` over long-lived gRPC clients."""
 
-import hmac
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,8 @@ from flwr.proto.transport_pb2 import ClientMessage, ServerMessage
 from flwr.proto.transport_pb2_grpc import FlowerServiceServicer, add_FlowerServiceServicer_to_server
 
 from fbftl_flwr.engines.futures_grid import FuturesGrid
-from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, SESSION_HEADER, TOKEN_HEADER, Endpoint
+from fbftl_flwr.engines.grpc_handshake import ServerHandshake
+from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, Endpoint
 from fbftl_flwr.errors import InputError, brief
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.audit import Audit
@@ -38,6 +39,7 @@ class Link:
     """One client process, across its connections."""
 
     node: int
+    partition: int | None  # The only one that its token admits.
     work: list[tuple[Message, Future[Message]]] = field(default_factory=list)
     stream: object = None  # The connection that is serving it now.
     dropped_at: float | None = None
@@ -47,9 +49,9 @@ class Link:
 class GrpcGrid(FuturesGrid, FlowerServiceServicer):
     def __init__(self, endpoint: Endpoint, clients: int, reply_bytes: int) -> None:
         super().__init__()
-        self._token = endpoint.token
+        self._handshake = ServerHandshake(endpoint.token)
         self._limit = reply_bytes + REPLY_OVERHEAD_BYTES
-        self._links: dict[str, Link] = {}
+        self._links: dict[tuple[str, int | None], Link] = {}
         self._changed = threading.Condition()
         self._node_ids = count(2)
         capacity = clients + SPARE_CONNECTIONS
@@ -104,6 +106,21 @@ class GrpcGrid(FuturesGrid, FlowerServiceServicer):
                 link.farewell = reason
                 self._changed.notify_all()
 
+    def partition_of(self, node: int) -> int | None:
+        """The one partition that a node's token admits, or None for any."""
+        with self._changed:
+            if (link := self._link_of(node)) is None:
+                raise InputError("A node left before it was admitted")
+            return link.partition
+
+    def release(self, node: int) -> bool:
+        """Stop waiting for a node to reconnect. False if it is connected."""
+        with self._changed:
+            if (link := self._link_of(node)) and link.dropped_at is not None:
+                link.dropped_at = -math.inf
+            self._expire()
+            return self._link_of(node) is None
+
     def close(self, farewell: str | None) -> None:
         """With no farewell the clients are only dropped, and wait for a resumed server."""
         with self._changed:
@@ -113,14 +130,7 @@ class GrpcGrid(FuturesGrid, FlowerServiceServicer):
         self._server.stop(grace=None if farewell is None else 2).wait()
 
     def Join(self, replies: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:  # noqa: N802
-        headers = dict(context.invocation_metadata())
-        offered = headers.get(TOKEN_HEADER, b"")
-        if self._token and not hmac.compare_digest(bytes(offered), self._token):
-            log.warning("Refused %s: it does not hold the federation's token", context.peer())
-            context.abort(
-                grpc.StatusCode.UNAUTHENTICATED, "the federation's token is missing or wrong"
-            )
-        link = self._attach(str(headers.get(SESSION_HEADER, context.peer())), context)
+        link = self._attach(*self._handshake.admit(context), context)
         while (task := self._next_task(link, context)) is not None:
             instruction = ServerMessage()
             instruction.fit_ins.parameters.tensors.append(
@@ -140,7 +150,7 @@ class GrpcGrid(FuturesGrid, FlowerServiceServicer):
         if link.farewell is not None:
             yield ServerMessage(reconnect_ins=ServerMessage.ReconnectIns(seconds=0))
 
-    def _attach(self, session: str, context: grpc.ServicerContext) -> Link:
+    def _attach(self, session: str, partition: int | None, context: grpc.ServicerContext) -> Link:
         def detach() -> None:
             with self._changed:
                 if link.stream is context:
@@ -148,7 +158,9 @@ class GrpcGrid(FuturesGrid, FlowerServiceServicer):
                 self._changed.notify_all()
 
         with self._changed:
-            link = self._links.setdefault(session, Link(next(self._node_ids)))
+            link = self._links.setdefault(
+                (session, partition), Link(next(self._node_ids), partition)
+            )
             link.stream, link.dropped_at = context, None
             self._changed.notify_all()
         if not context.add_callback(detach):
@@ -197,6 +209,8 @@ def serve(scenario: Scenario, out: Path, endpoint: Endpoint, *, resume: bool = F
     audit = Audit(scenario, out, resume=resume)
     grid = GrpcGrid(endpoint, scenario.clients.count, audit.reply_bytes)
     log.info("Listening on %s%s", endpoint.address, " with TLS" if endpoint.certificate else "")
+    if endpoint.token is None:
+        log.warning("There is no --token-file, so whoever reaches this address can join")
     farewell = None
     try:
         result = audit.run(grid, simulated=False)
