@@ -1,6 +1,7 @@
 """`fbftl server` and `fbftl client` as real processes."""
 
 import queue
+import shutil
 import socket
 import threading
 from contextlib import suppress
@@ -100,7 +101,8 @@ def test_tls_credentials_own_data_and_own_roles(processes, tmp_path):
     make_credentials(tmp_path)
     Path("wrong").write_text("x" * 32)
     write_folder(tmp_path / "shared", *pictures(20))
-    write_folder(tmp_path / "private", *(part[7:] for part in pictures(7, side=40, seed=1)))
+    write_folder(tmp_path / "private", *pictures(7, side=40, seed=1))
+    shutil.rmtree(tmp_path / "private" / "green")
     settings = {"clients.count": 2, "data.source": "shared", "defense.filter": "confidence"}
     deployment = Deployment(processes, settings | {"attack.owns": "data"})
     server = deployment.server(
@@ -124,7 +126,7 @@ def test_tls_credentials_own_data_and_own_roles(processes, tmp_path):
     assert (
         counts.poisoned_dropped + counts.poisoned_kept,
         counts.clean_kept + counts.clean_dropped,
-    ) == (7, 7)
+    ) == (4, 10)
     assert all(b"private" not in path.read_bytes() for path in Path("out").iterdir())
 
 
