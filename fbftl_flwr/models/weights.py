@@ -2,6 +2,8 @@
 
 import pickle
 import re
+from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +14,91 @@ from torch import Tensor, nn
 from fbftl_flwr.errors import InputError, brief
 from fbftl_flwr.models.hub import hub_file
 
+Weights = dict[str, Tensor]
+
 # What DataParallel, torch.compile, Lightning and this package put in front of a name.
 WRAPPERS = re.compile(r"^(module\.|_orig_mod\.|model\.|backbone\.network\.|inner\.)+")
+# Classifiers, aids to training, and what this package saves beside a backbone.
+NOT_BACKBONE = re.compile(
+    r"(heads?|classifier|fc|(model_)?ema(_model)?|detector|trusted)[./]|aux|decoder|mask_token",
+    re.IGNORECASE,
+)
 
 
 def load_weights(network: nn.Module, source: str) -> None:
-    """Every array of the backbone must be in the file; a classifier's are passed over."""
-    stored = {WRAPPERS.sub("", name): value for name, value in _read(source).items()}
-    for full_name, target in network.state_dict().items():
-        name = WRAPPERS.sub("", full_name)
-        value = stored.get(name)
+    """The file must hold exactly this backbone; a classifier's arrays are passed over."""
+    stored = {WRAPPERS.sub("", str(name)): value for name, value in _read(source).items()}
+    arrays = {name: value for name, value in stored.items() if isinstance(value, Tensor)}
+    targets = {WRAPPERS.sub("", name): value for name, value in network.state_dict().items()}
+    for name, target in targets.items():
+        value = arrays.get(name)
         if value is None and name.endswith("num_batches_tracked"):
             continue
-        if not isinstance(value, Tensor) or value.shape != target.shape:
-            shape = tuple(target.shape)
-            raise InputError(f"model.weights: {source} has no array {name} of shape {shape}")
+        if value is None or value.shape != target.shape:
+            held = _summary(stored if value is None else {name: value})
+            raise InputError(
+                f"model.weights: {source} has no array {name} of shape {tuple(target.shape)}; it "
+                f"holds {held}. Set model.name to the network that it was saved from"
+            )
+        if target.is_floating_point() and not (
+            value.is_floating_point() and value.isfinite().all()
+        ):
+            raise InputError(
+                f"model.weights: {name} in {source} is quantised or not finite; save float weights"
+            )
         target.copy_(value.detach())
+    if unused := _unused_backbone_arrays(arrays, targets):
+        raise InputError(
+            f"model.weights: {source} holds layers that this model lacks: {_summary(unused)}. Set "
+            "model.name to the network that it was saved from, or remove them from the file"
+        )
+
+
+def _unused_backbone_arrays(arrays: Weights, targets: Weights) -> Weights:
+    """The arrays left over that cannot be a classifier's, whose names a user chooses freely."""
+    left = {
+        name: value
+        for name, value in arrays.items()
+        if name not in targets and value.numel() > 1 and not NOT_BACKBONE.match(name)
+    }
+    # The backbone's layers, and its numbered blocks such as `layer1.0`.
+    owners = {name.rpartition(".")[0] for name in targets} - {""}
+    owners |= {name[: dot.end() - 1] for name in targets for dot in re.finditer(r"\.\d+\.", name)}
+    inside = tuple(f"{owner}." for owner in owners)
+    kinds = {(_unnumbered(name), value.ndim) for name, value in targets.items() if value.ndim > 1}
+    widths = {size for name in arrays.keys() - targets.keys() for size in _widths(arrays[name])}
+
+    def fits_a_classifier(name: str, value: Tensor) -> bool:
+        if name.startswith(inside) or (_unnumbered(name), value.ndim) in kinds:
+            return False
+        return len(value) in widths if value.ndim == 1 else bool(_widths(value))
+
+    return {name: value for name, value in left.items() if not fits_a_classifier(name, value)}
+
+
+def _widths(value: Tensor) -> tuple[int, ...]:
+    """A linear layer's outputs and inputs, also if it is written as a 1x1 convolution."""
+    return tuple(value.shape[:2]) if value.ndim == 2 or value.shape[2:] == (1, 1) else ()
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\d+", "#", name)
+
+
+def _summary(stored: Mapping[str, Any]) -> str:
+    shown = [
+        f"{name} {tuple(value.shape) if isinstance(value, Tensor) else f'({type(value).__name__})'}"
+        for name, value in islice(stored.items(), 3)
+    ]
+    more = f" and {len(stored) - len(shown)} more" if len(stored) > len(shown) else ""
+    return brief(", ".join(shown) or "nothing") + more
 
 
 def _read(source: str) -> dict[str, Any]:
     try:
         from_hub = source.startswith("hf:")
         path = hub_file(source[3:], "model.safetensors") if from_hub else Path(source)
-        if path.suffix == ".safetensors":
+        if path.suffix.lower() == ".safetensors":
             return dict(safetensors.torch.load_file(path))
         stored = torch.load(path, map_location="cpu", weights_only=True)
         nested = [stored.get(key) for key in ("state_dict", "model_state_dict", "model")]
