@@ -1,29 +1,95 @@
-"""A model as a file that needs only PyTorch."""
+"""A model as a file that needs only PyTorch, or only an ONNX runtime."""
 
 import io
 import json
+import warnings
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from fbftl_flwr.errors import RunError, brief
+from fbftl_flwr.errors import InputError, RunError, brief
 from fbftl_flwr.files import write_bytes
+
+HOW_TO_LOAD = {
+    ".pt2": "torch.export.load(path).module()",
+    ".onnx": 'onnxruntime.InferenceSession(path).run(None, {"pixels": batch})',
+}
+ONNX_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
+# How far ONNX Runtime's logits may lie from PyTorch's, as a share of the largest.
+TOLERANCE = 1e-3
+
+
+def how_to_load(path: Path) -> str:
+    return f"load it with {HOW_TO_LOAD[_format(path)]}"
 
 
 def export(
     model: nn.Module, image_shape: Sequence[int], classes: Sequence[str], path: Path
 ) -> None:
-    example = torch.zeros(2, *image_shape)
+    """The suffix of `path` chooses the format."""
+    as_onnx = _format(path) == ".onnx"
+    if as_onnx and not all(map(find_spec, ONNX_PACKAGES)):
+        raise InputError("--to: ONNX needs more packages: pip install 'fbftl-flwr[onnx]'")
     # Export wants every tensor to own its storage in order, which channels-last weights do not.
-    model.to(memory_format=torch.contiguous_format)
-    content = io.BytesIO()
+    model.eval().to(memory_format=torch.contiguous_format)
     try:
         program = torch.export.export(
-            model.eval(), (example,), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+            model, (torch.zeros(2, *image_shape),), dynamic_shapes=({0: torch.export.Dim.AUTO},)
         )
-        torch.export.save(program, content, extra_files={"classes.json": json.dumps(classes)})
-    except Exception as error:  # Tracing fails in many ways.
-        raise RunError(f"torch.export cannot trace this model: {brief(error)}") from error
-    write_bytes(path, content.getvalue())
+        content = (_as_onnx if as_onnx else _as_pt2)(program, json.dumps(classes))
+        if as_onnx:
+            _check_onnx(content, model, image_shape)
+    except Exception as error:  # Tracing and converting fail in many ways.
+        raise RunError(f"Cannot export this model as {_format(path)}: {brief(error)}") from error
+    write_bytes(path, content)
+
+
+def _format(path: Path) -> str:
+    suffix = path.suffix.lower() or ".pt2"
+    if suffix not in HOW_TO_LOAD:
+        raise InputError(f"--to: cannot write a {suffix} file; end the name in .pt2 or .onnx")
+    return suffix
+
+
+def _as_pt2(program: torch.export.ExportedProgram, classes: str) -> bytes:
+    content = io.BytesIO()
+    torch.export.save(program, content, extra_files={"classes.json": classes})
+    return content.getvalue()
+
+
+def _as_onnx(program: torch.export.ExportedProgram, classes: str) -> bytes:
+    with warnings.catch_warnings(action="ignore"):  # They concern PyTorch's own internals.
+        converted = torch.onnx.export(
+            program, input_names=["pixels"], output_names=["logits"], verbose=False
+        )
+    assert converted is not None
+    pixels: Any = converted.model.graph.inputs[0]
+    converted.rename_axes({pixels.shape[0]: "batch"})
+    # The exporter notes each node's source lines, with their absolute paths.
+    for node in converted.model.graph.all_nodes():
+        node.metadata_props.clear()
+    converted.model.metadata_props["classes"] = classes
+    return bytes(converted.model_proto.SerializeToString())
+
+
+def _check_onnx(content: bytes, model: nn.Module, image_shape: Sequence[int]) -> None:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    images = _check_images(image_shape)
+    for batch in (images[:1], images):
+        with torch.no_grad():
+            expected = model(batch)
+        logits = torch.from_numpy(session.run(None, {"pixels": batch.numpy()})[0])
+        if not (logits - expected).abs().max() <= TOLERANCE * max(1, expected.abs().max()):
+            raise RunError("ONNX Runtime's answers differ from PyTorch's; export it as .pt2")
+
+
+def _check_images(image_shape: Sequence[int]) -> Tensor:
+    """From plain grey to pure noise, so that a trigger detector flags some and passes others."""
+    noise = torch.rand(5, *image_shape, generator=torch.Generator().manual_seed(0))
+    return 0.5 + (noise - 0.5) * torch.linspace(0, 1, 5).view(-1, 1, 1, 1)
