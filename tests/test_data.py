@@ -17,7 +17,7 @@ import pytest
 import torch
 from PIL import Image
 from scipy.io import savemat
-from support.images import CLASSES, pictures, write_folder
+from support.images import CLASSES, contents, expected, pictures, write_folder
 from support.scenarios import run
 
 from fbftl_flwr import InputError, cache, load_scenario
@@ -38,19 +38,6 @@ def tidy(tmp_path):
 def federated(settings):
     scenario = load_scenario(overrides={"clients.count": 3} | settings)
     return federation_data(scenario, load_source(scenario))
-
-
-def contents(dataset):
-    """Every image with its class and part, in no order."""
-    images = dataset.samples.images.permute(0, 2, 3, 1).numpy()
-    names = [dataset.classes[label] for label in dataset.labels]
-    return sorted(
-        zip(map(np.ndarray.tobytes, images), names, dataset.is_test.tolist(), strict=True)
-    )
-
-
-def expected(images, names, test):
-    return sorted(zip(map(np.ndarray.tobytes, images), names, test, strict=True))
 
 
 @pytest.mark.parametrize("partition", ["iid", "dirichlet"])
@@ -207,7 +194,7 @@ def test_hub_data_sets_and_their_parquet_files(tidy, monkeypatch):
         whole.select(rows).to_parquet(f"repository/data/{name}-00000-of-00001.parquet")
     real, asked = datasets.load_dataset, []
 
-    def from_the_folder(name, config):
+    def from_the_folder(name, config, revision):
         asked.append((name, config))
         return real("repository", cache_dir="hub")
 
@@ -279,15 +266,49 @@ def test_svhn(tmp_path):
     )
 
 
-def test_fashion_mnist():
-    grey = IMAGES[:, :28, :28, :1]
-    for name, rows in (("train", slice(30)), ("t10k", slice(30, None))):
-        for kind, values in (("images-idx3", grey[rows, :, :, 0]), ("labels-idx1", NUMBERS[rows])):
+def write_idx(folder, labels, parts=("train", "t10k")):
+    Path(folder).mkdir(parents=True)
+    for name, rows in zip(parts, (slice(30), slice(30, None)), strict=False):
+        for kind, values in (
+            ("images-idx3", IMAGES[rows, :28, :28, 0]),
+            ("labels-idx1", labels[rows]),
+        ):
             header = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes()
             content = gzip.compress(header + values.astype(np.uint8).tobytes())
-            Path(f"{name}-{kind}-ubyte.gz").write_bytes(content)
-    names = [official.FASHION_CLASSES[n] for n in NUMBERS]
-    assert contents(load_dataset(".")) == expected(grey, names, [n >= 30 for n in range(36)])
+            Path(folder, f"{name}-{kind}-ubyte.gz").write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("folder", "first", "classes"),
+    [
+        ("FashionMNIST/raw", range(10), official.FASHION_CLASSES),
+        ("fashion/KMNIST/raw", range(10), official.DIGITS),
+        ("renamed", official.FIRST_FASHION_LABELS, official.FASHION_CLASSES),
+        ("fashion-mnist/raw", official.FIRST_MNIST_LABELS, official.DIGITS),
+    ],
+)
+def test_idx_files_are_told_apart_by_content_then_folder(folder, first, classes):
+    labels = np.resize(first, 36)
+    write_idx(folder, labels)
+    names, is_test = [classes[n] for n in labels], [n >= 30 for n in range(36)]
+    assert contents(load_dataset(folder)) == expected(IMAGES[:, :28, :28, :1], names, is_test)
+
+
+def test_idx_files_by_name_without_a_test_part_or_of_two_data_sets(empty_cache):
+    write_idx(empty_cache / "downloads/fashion-mnist/raw", NUMBERS, parts=["train"])
+    dataset = load_dataset("fashion-mnist")
+    assert (dataset.classes, len(dataset.labels)) == (official.FASHION_CLASSES, 30)
+    write_idx("both/MNIST", NUMBERS)
+    write_idx("both/KMNIST", NUMBERS[::-1])
+    with pytest.raises(InputError, match="name the folder of one data set"):
+        load_dataset("both")
+
+
+def test_official_files_may_not_hide_a_folder_of_images():
+    write_idx("d/MNIST", NUMBERS)
+    write_folder(Path("d"), *pictures(40))
+    with pytest.raises(InputError, match="both mnist and image files"):
+        load_dataset("d")
 
 
 def test_gtsrb_from_its_archives(tmp_path):

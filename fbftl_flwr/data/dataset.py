@@ -14,8 +14,10 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -24,8 +26,10 @@ from torch import Tensor
 
 from fbftl_flwr import cache
 from fbftl_flwr.cores import core_count
-from fbftl_flwr.data.decode import decode
-from fbftl_flwr.data.records import Listing, Record
+from fbftl_flwr.data.decode import ScaleNeededError, decode, value_range
+from fbftl_flwr.data.records import ImageSource, Listing, Record
+from fbftl_flwr.data.scale import Scale, common_scale
+from fbftl_flwr.data.scan import fingerprint as file_fingerprint
 from fbftl_flwr.errors import InputError, RunError, brief
 from fbftl_flwr.files import atomic_writer, text_to_array
 from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
@@ -36,6 +40,8 @@ from fbftl_flwr.seeding import derive_rng
 DEFAULT_SIZE = 32
 # Below this size, decoding is mostly Python, and threads only fight over the interpreter.
 THREADED_BYTES = 20_000
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,11 +128,15 @@ def open_dataset(
     with cache.locked("data", key):
         path = cache.entry("data", key).with_suffix(".pixels")
         index = cache.load("data", key)
-        if index is None or not _intact(path, int(index["checksum"])):
+        if index is None or not _is_current(index) or not _intact(path, int(index["checksum"])):
             listing = read()
-            index = _decode_all(
-                listing, size or listing.size or fallback_size or DEFAULT_SIZE, path
-            )
+            size = size or listing.size or fallback_size or DEFAULT_SIZE
+            try:
+                index = _decode_all(listing, size, path, None)
+            except ScaleNeededError:
+                ranges = _each_image(read().records, value_range, size, "Measuring images")
+                scale = common_scale([found for _, found in ranges if found])
+                index = _decode_all(read(), size, path, scale)
             cache.save("data", key, index)
         memory = _map(path)
     about = json.loads(index["about"].tobytes())
@@ -141,7 +151,17 @@ def open_dataset(
         owner_names=tuple(about["owners"]),
         name=about["name"],
         hashes=index["hashes"],
+        warnings=tuple(about["warnings"]),
     )
+
+
+def _is_current(index: Arrays) -> bool:
+    """Whether the images that a table points to are still those that were decoded."""
+    about = json.loads(index["about"].tobytes())
+    try:
+        return bool(file_fingerprint(about["linked_files"]) == about["linked_fingerprint"])
+    except FileNotFoundError:
+        return False
 
 
 def _map(path: Path) -> mmap.mmap:
@@ -164,10 +184,12 @@ def _intact(path: Path, expected: int) -> bool:
     return checksum == expected
 
 
-def _decode_one(numbered: tuple[int, Record], size: int) -> tuple[Record, NDArray[np.uint8]]:
+def _one_image(work: Callable[[ImageSource], T], numbered: tuple[int, Record]) -> tuple[Record, T]:
     number, record = numbered
     try:
-        return record, decode(record.image, size)
+        return record, work(record.image)
+    except (ScaleNeededError, MemoryError):
+        raise
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         name = record.image if isinstance(record.image, Path) else f"number {number}"
         raise InputError(f"cannot read image {name}: {brief(error)}") from error
@@ -179,21 +201,25 @@ def _is_large(record: Record) -> bool:
     return memoryview(record.image).nbytes > THREADED_BYTES  # type: ignore[arg-type]
 
 
-def _decoded(records: Iterable[Record], size: int) -> Iterator[tuple[Record, NDArray[np.uint8]]]:
-    numbered = enumerate(records, start=1)
+def _each_image(
+    records: Iterable[Record], work: Callable[[ImageSource], T], size: int, title: str
+) -> Iterator[tuple[Record, T]]:
+    numbered = enumerate(track(records, None, title), start=1)
     with ThreadPoolExecutor(core_count()) as pool:
         while group := list(islice(numbered, 128)):
             mapper = pool.map if size > 64 or _is_large(group[0][1]) else map
-            yield from mapper(_decode_one, group, [size] * len(group))
+            yield from mapper(partial(_one_image, work), group)
 
 
-def _decode_all(listing: Listing, size: int, path: Path) -> Arrays:
+def _decode_all(listing: Listing, size: int, path: Path, scale: Scale | None) -> Arrays:
     labels, is_test, owners, hashes = [], [], [], []
     checksum, grey = 0, True
+    linked_fingerprint = file_fingerprint(listing.linked_files)  # Before any can change.
+    work = partial(decode, size=size, scale=scale)
     try:
         cache.folder("data")
         with atomic_writer(path, durable=False) as stream:
-            for record, pixels in track(_decoded(listing.records, size), None, "Reading images"):
+            for record, pixels in _each_image(listing.records, work, size, "Reading images"):
                 stream.write(pixels.data)
                 checksum = zlib.crc32(pixels.data, checksum)
                 grey = grey and pixels[0].tobytes() == pixels[1].tobytes() == pixels[2].tobytes()
@@ -224,6 +250,9 @@ def _decode_all(listing: Listing, size: int, path: Path) -> Arrays:
         "owners": owner_names,
         "name": listing.name,
         "shape": [1 if grey else 3, size, size],
+        "warnings": [*listing.warnings, *(scale.warnings if scale else ())],
+        "linked_files": listing.linked_files,
+        "linked_fingerprint": linked_fingerprint,
     }
     return {name: column[rows] for name, column in columns.items()} | {
         "rows": rows,

@@ -10,9 +10,11 @@ from http.client import HTTPException
 from pathlib import Path
 
 from fbftl_flwr import cache
+from fbftl_flwr.data.records import is_image, part_in
 from fbftl_flwr.data.scan import fingerprint
 from fbftl_flwr.errors import InputError, brief
 from fbftl_flwr.files import atomic_writer
+from fbftl_flwr.hashing import digest_of
 
 log = logging.getLogger(__name__)
 
@@ -87,15 +89,31 @@ def _fetch(url: str, checksum: str, path: Path) -> None:
 
 def unpack(archives: Sequence[str]) -> Path:
     """Unpack archives into one cached folder, and return the top of what they hold."""
-    key = fingerprint(archives)
+    # train.zip and test.zip may hold the same class folders, which must not be merged.
+    parts = [part_in(Path(archive).name) or "" for archive in archives]
+    folders = parts if len(set(parts) - {""}) > 1 else [""] * len(archives)
+    key = digest_of(fingerprint(archives), folders)
     with cache.locked("data", key):
         target = cache.folder("data") / f"{key}.unpacked"
         if not target.exists():
-            with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-                for archive in archives:
-                    log.info("Unpacking %s", archive)
-                    safely = None if archive.endswith(".zip") else "data"
-                    shutil.unpack_archive(archive, Path(scratch, "all"), filter=safely)  # type: ignore[arg-type]
+            with tempfile.TemporaryDirectory(prefix=f"{key}.", dir=target.parent) as scratch:
+                Path(scratch, "all").mkdir()
+                for number, (archive, folder) in enumerate(zip(archives, folders, strict=True)):
+                    _unpack_one(archive, Path(scratch, str(number)), Path(scratch, "all", folder))
                 Path(scratch, "all").rename(target)
     tops = [top for top in target.iterdir() if not top.name.startswith((".", "__"))]
     return tops[0] if len(tops) == 1 and tops[0].is_dir() else target
+
+
+def _unpack_one(archive: str, scratch: Path, target: Path) -> None:
+    log.info("Unpacking %s", archive)
+    scratch.mkdir()
+    safely = None if archive.endswith(".zip") else "data"
+    shutil.unpack_archive(archive, scratch, filter=safely)  # type: ignore[arg-type]
+    for path in [path for path in scratch.rglob("*") if path.is_symlink() or path.is_file()]:
+        name = path.relative_to(scratch)
+        moved = target / name
+        if is_image(path.name) and moved.exists() and moved.read_bytes() != path.read_bytes():
+            raise InputError(f"two archives hold different images named {name}; unpack them apart")
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(moved)

@@ -2,73 +2,87 @@
 
 import csv
 import io
-import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-from fbftl_flwr.data.columns import find_columns, label_text
-from fbftl_flwr.data.folders import is_image
-from fbftl_flwr.data.records import PART_NAMES, Record, test_part
+from fbftl_flwr.data.columns import Columns, named_for, refuse_named
+from fbftl_flwr.data.image_files import ImageFiles
+from fbftl_flwr.data.records import Listing, is_image
+from fbftl_flwr.data.tables import Table, read_tables
 from fbftl_flwr.errors import InputError
 
+MANIFEST_SUFFIXES = (".csv", ".tsv")
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
 
 Row = tuple[int, list[str]]
 
 
-def read_manifest(path: Path) -> list[Record]:
+def read_manifest(path: Path, columns: Columns) -> Listing:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError('it is not UTF-8; save it as "CSV UTF-8"') from error
-    columns, rows = _table(text)
-    entries = [_entry(line, cells, columns, path.parent) for line, cells in rows]
-    held_out = test_part(part for _, _, part, _ in entries)
-    records: dict[Path, Record] = {}
-    for (line, _), (image, label, part, owner) in zip(rows, entries, strict=True):
-        record = Record(image, label, part == held_out, "" if part == held_out else owner)
-        # A repeated row would let one image into two parts.
-        if records.setdefault(image, record) != record:
-            raise InputError(f"line {line}: {image.name} is listed twice, with different values")
-    return list(records.values())
+    header, rows = _table(text, columns)
+    files = ImageFiles(path.parent)
+    labels = named_for("label", header, columns)[:1]
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"line {line} has more cells than the header; put quotes around a value that "
+                "holds the separator"
+            )
+        cells.extend([""] * (len(header) - len(cells)))
+        for name, cell in zip(header, cells, strict=False):
+            if "\n" in cell and (name in labels or _names_an_image(cell, files)):
+                raise _open_quote(line)
+    values = {name: [cells[index] for _, cells in rows] for index, name in enumerate(header)}
+    table = Table(header, values, files, lambda number: f"line {rows[number][0]}")
+    return read_tables([table], columns)
+
+
+def _names_an_image(cell: str, files: ImageFiles) -> bool:
+    """A note may run over several lines, but one that names images has swallowed their rows."""
+    pieces = (piece.strip(' "') for piece in re.split(f"[{DELIMITERS}\n]", cell))
+    return any(is_image(piece) or files.matching(piece) for piece in pieces if piece)
+
+
+def _open_quote(line: int) -> InputError:
+    return InputError(f"line {line}: a quote is not closed and swallows later rows; close it")
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells):
-            yield reader.line_num, cells
+    line = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:  # A cell has passed the module's limit of 128 KiB.
+        raise _open_quote(line) from error
 
 
-def _table(text: str) -> tuple[dict[str, int], list[Row]]:
-    """The header is the first row that names a path and a label, whatever lies above it."""
-    for delimiter in DELIMITERS:
-        rows = _rows(text, delimiter)
-        for _, (_, header) in zip(range(HEADER_SEARCH_ROWS), rows, strict=False):
-            columns = find_columns(header)
-            if {"image", "label"} <= columns.keys():
-                return columns, [row for row in rows if row[1] != header]
+def _table(text: str, columns: Columns) -> tuple[list[str], list[Row]]:
+    """The header is the first row that names an image and a label, or failing that either."""
+    for wanted in (all, any):
+        for delimiter in DELIMITERS:
+            rows = _rows(text, delimiter)
+            for line, header in islice(rows, HEADER_SEARCH_ROWS):
+                roles = (named_for(role, header, columns) for role in ("input", "label"))
+                if wanted(roles) and len(header) > 1 and not any(map(is_image, header)):
+                    if any("\n" in name and re.search(r"\.\w+\b", name) for name in header):
+                        raise _open_quote(line)
+                    return header, [row for row in rows if row[1] != header]
     for delimiter in DELIMITERS:
         bare = list(_rows(text, delimiter))
         if bare and all(len(cells) == 2 and is_image(cells[0]) for _, cells in bare):
-            return {"image": 0, "label": 1}, bare
-    raise InputError("no header row names a `path` column and a `label` column")
-
-
-def _entry(
-    line: int, cells: list[str], columns: dict[str, int], folder: Path
-) -> tuple[Path, str, str, str]:
-    values = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
-    for role in ("image", "label"):
-        if not values[role]:
-            raise InputError(f"line {line}: the {role} is empty")
-    image = Path(os.path.normpath(folder / re.sub(r"\\", "/", values["image"])))
-    if not image.is_file():
-        raise InputError(f"line {line}: there is no file {image}")
-    part = PART_NAMES.get(values.get("split", "train").lower())
-    if part is None:
-        raise InputError(f"line {line}: split {values['split']!r} is not train, val or test")
-    return image, label_text(values["label"]), part, values.get("client", "")
+            return ["path", "label"], bare
+    refuse_named(columns, "no header row has that name")
+    raise InputError(
+        "no header row names a `path` column and a `label` column; add one, or set "
+        "data.input_column and data.label_column to the names that it uses"
+    )

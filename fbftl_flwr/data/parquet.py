@@ -1,88 +1,98 @@
-"""Parquet files and Hugging Face data sets, which share Arrow's layout."""
+"""Parquet files, and the Arrow layout that they share with Hugging Face data sets."""
 
 import json
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fbftl_flwr.data.columns import find_columns, label_text
-from fbftl_flwr.data.records import PART_NAMES, Listing, Record, test_part
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.data.columns import Columns, named_for
+from fbftl_flwr.data.image_files import ImageFiles
+from fbftl_flwr.data.records import ImageSource, Listing, part_in
+from fbftl_flwr.data.tables import Table, read_tables
+from fbftl_flwr.errors import InputError
 
 BATCH_ROWS = 256
 
+# Given a column's name, its Arrow arrays, a batch of rows at a time.
+ColumnReader = Callable[[str], Iterable[Any]]
 
-def read_parquet(root: Path, files: Sequence[str]) -> Listing:
+
+def read_parquet(root: Path, files: Sequence[str], columns: Columns) -> Listing:
     """A file's part is in its name or its folder's, as in `train-00000-of-00001.parquet`."""
     import pyarrow.parquet as pq
 
-    def records() -> Iterator[Record]:
-        parts = {path: _part_in(str(Path(path).relative_to(root))) for path in files}
-        for path, part in parts.items():
-            with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as table:
-                held_out = test_part(parts.values())
-                if (split := find_columns(table.schema_arrow.names).get("split")) is not None:
-                    values = table.read([table.schema_arrow.names[split]]).column(0).unique()
-                    held_out = test_part(_part_in(str(value)) for value in values.to_pylist())
-                batches = table.iter_batches(BATCH_ROWS)
-                yield from _records(table.schema_arrow, batches, part, held_out, Path(path).parent)
+    def read_column(path: Path, name: str) -> Iterator[Any]:
+        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as stored:
+            yield from (batch[name] for batch in stored.iter_batches(BATCH_ROWS, columns=[name]))
 
-    return Listing(records())
-
-
-def read_hub(source: str) -> Listing:
-    """`source` is OWNER/NAME, or OWNER/NAME@CONFIG for a data set with several."""
-    import datasets
-    import huggingface_hub.constants
-
-    name, _, config = source.partition("@")
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # It would report each load.
-    try:
-        if not huggingface_hub.constants.HF_HUB_OFFLINE:
-            # A mistyped path ends up here, and `load_dataset` would retry it for half a minute.
-            huggingface_hub.dataset_info(name, timeout=10)
-        loaded = datasets.load_dataset(name, config or None)
-    except Exception as error:  # The hub's client has no common base for its errors.
-        raise InputError(
-            f"there is no such path, and the hub did not supply it ({brief(error, 160)}). "
-            "Download its Parquet files and give the path of their folder"
-        ) from error
-    parts = {split: PART_NAMES[split] for split in loaded if split in PART_NAMES}
-
-    def records() -> Iterator[Record]:
-        for split, part in parts.items():
-            table = loaded[split].data
-            batches = table.to_batches(BATCH_ROWS)
-            yield from _records(table.schema, batches, part, test_part(parts.values()), Path())
-
-    return Listing(records())
+    parts = {name: _part(name) for name in (Path(path).relative_to(root) for path in files)}
+    tables = [
+        arrow_table(
+            pq.read_schema(root / name),
+            partial(read_column, root / name),
+            (root / name).parent,
+            name.as_posix(),
+            part or "train",
+        )
+        for name, part in parts.items()
+    ]
+    folders = sorted({name.parent.as_posix() for name in parts if part_in(name.name) == "train"})
+    if len(folders) > 1 and not named_for("client", tables[0].names, columns):
+        raise InputError(f"{folders[0]} and {folders[1]} each hold a training part; name one")
+    listing = read_tables(tables, columns)
+    unnamed = [name for name, part in parts.items() if part is None]
+    if not unnamed or "train" not in parts.values():
+        return listing
+    warning = f"Files that name no part, such as {unnamed[0].name}, were taken as training data."
+    return replace(listing, warnings=[*listing.warnings, warning])
 
 
-def _part_in(name: str) -> str:
-    words = re.split(r"[^a-z]+", name.lower())
-    return next((PART_NAMES[word] for word in words if word in PART_NAMES), "train")
+def _part(name: Path) -> str | None:
+    return next(filter(None, map(part_in, reversed(name.parts))), None)
 
 
-def _records(
-    schema: Any, batches: Iterable[Any], part: str, held_out: str | None, folder: Path
-) -> Iterator[Record]:
-    columns = find_columns(schema.names)
-    if not {"image", "label"} <= columns.keys():
-        raise InputError(f"expected an `image` and a `label` column, but found {schema.names}")
+def arrow_table(schema: Any, read: ColumnReader, folder: Path, title: str, part: str) -> Table:
+    import pyarrow as pa
+
+    def cells(name: str) -> Iterator[Any]:
+        return (cell for batch in read(name) for cell in batch.to_pylist())
+
+    def images(name: str) -> Iterator[ImageSource]:
+        for number, cell in enumerate(cells(name), start=1):
+            if not isinstance(content := _content(cell), bytes):
+                raise InputError(f"{title}, row {number}: column {name!r} holds no image's bytes")
+            yield content
+
+    values, embedded = {}, {}
+    for column in schema:
+        is_struct = pa.types.is_struct(column.type)
+        is_image = is_struct and "bytes" in [inner.name for inner in column.type]
+        if pa.types.is_nested(column.type) and not is_image:
+            continue
+        first = _content(next(cells(column.name), None))
+        # Some writers store text as bytes, but an image's are not printable.
+        if isinstance(first, bytes) and (is_image or not _is_text(first)):
+            embedded[column.name] = partial(images, column.name)
+        else:
+            values[column.name] = [_content(cell) for cell in cells(column.name)]
     about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features", {})
-    names = features.get(schema.names[columns["label"]], {}).get("names")
-    for batch in batches:
-        values = {role: batch.column(index).to_pylist() for role, index in columns.items()}
-        for row, (image, label) in enumerate(zip(values["image"], values["label"], strict=True)):
-            if names and label not in range(len(names)):
-                raise InputError(f"the {part} part has an image without a label")
-            content = (image["bytes"] or image["path"]) if isinstance(image, dict) else image
-            is_test = (_part_in(values["split"][row]) if "split" in values else part) == held_out
-            yield Record(
-                folder / content if isinstance(content, str) else content,
-                names[label] if names else label_text(label),
-                is_test,
-                label_text(values["client"][row]) if "client" in values and not is_test else "",
-            )
+    class_names = {
+        name: features[name]["names"] for name in values if "names" in features.get(name, ())
+    }
+
+    def row_name(number: int) -> str:
+        return f"{title}, row {number + 1}"
+
+    return Table(schema.names, values, ImageFiles(folder), row_name, embedded, class_names, part)
+
+
+def _content(cell: Any) -> Any:
+    return (cell["bytes"] or cell.get("path")) if isinstance(cell, dict) else cell
+
+
+def _is_text(content: bytes) -> bool:
+    text = content[:1000].decode(errors="replace")
+    return text.isprintable() and "\N{REPLACEMENT CHARACTER}" not in text

@@ -1,5 +1,7 @@
 """What every reader yields."""
 
+import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 IMAGE_SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
-    | {".ppm", ".pgm", ".pbm"}
+    | {".ppm", ".pgm", ".pbm", ".pnm", ".jpe", ".jp2", ".tga"}
 )
 PART_NAMES = {
     "train": "train",
@@ -17,9 +19,27 @@ PART_NAMES = {
     "val": "val",
     "valid": "val",
     "validation": "val",
+    "dev": "val",
+    "eval": "val",
     "test": "test",
     "testing": "test",
+    "holdout": "test",
 }
+
+ImageSource = Path | bytes | NDArray[Any]
+
+
+def is_image(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in IMAGE_SUFFIXES
+
+
+def words_in(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def part_in(name: str) -> str | None:
+    """The part that a name such as `seg_train` or `PublicTest` mentions first."""
+    return next((PART_NAMES[word] for word in words_in(name) if word in PART_NAMES), None)
 
 
 def test_part(parts: Iterable[str]) -> str | None:
@@ -31,7 +51,7 @@ def test_part(parts: Iterable[str]) -> str | None:
 
 
 class Record(NamedTuple):
-    image: Path | bytes | NDArray[Any]
+    image: ImageSource
     label: str
     test: bool = False
     owner: str = ""
@@ -45,3 +65,5 @@ class Listing:
     classes: Sequence[str] = ()  # An official order; sorted labels otherwise.
     name: str = ""  # Set for the data sets known by name.
     size: int | None = None  # The side that the data set is known at.
+    warnings: Sequence[str] = ()  # What was skipped or assumed, without absolute paths.
+    linked_files: Sequence[str] = ()  # Images that a table points to, known once it is read.

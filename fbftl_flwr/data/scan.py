@@ -26,6 +26,9 @@ def visible_files(folder: str, above: frozenset[str] = frozenset()) -> Iterator[
 
 
 def fingerprint(paths: Iterable[str]) -> str:
-    """The change time catches an edit that kept the size and restored the modification time."""
+    """The change time catches an edit that kept the size and restored the modification time,
+    and the inode a link that now points elsewhere."""
     stats = ((path, os.stat(path)) for path in paths)
-    return digest_of([(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats])
+    return digest_of(
+        [(path, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats]
+    )

@@ -1,6 +1,7 @@
 """From a data set's name, hub id or path to a decoded `Dataset`."""
 
 import csv
+import os
 import tarfile
 import zlib
 from collections.abc import Callable
@@ -10,19 +11,22 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 from fbftl_flwr.data.arrays import read_npz
-from fbftl_flwr.data.columns import Columns
+from fbftl_flwr.data.columns import Columns, NoSuchColumnError, refuse_named
 from fbftl_flwr.data.dataset import Dataset, open_dataset
 from fbftl_flwr.data.downloads import ARCHIVE_SUFFIXES, DOWNLOADS, download, unpack
-from fbftl_flwr.data.folders import is_image, read_folders
-from fbftl_flwr.data.manifest import read_manifest
+from fbftl_flwr.data.folders import ANNOTATIONS, read_folders
+from fbftl_flwr.data.hub import locate_hub
+from fbftl_flwr.data.manifest import MANIFEST_SUFFIXES, read_manifest
 from fbftl_flwr.data.official import read_digits, recognise
-from fbftl_flwr.data.parquet import read_hub, read_parquet
-from fbftl_flwr.data.records import Listing
+from fbftl_flwr.data.parquet import read_parquet
+from fbftl_flwr.data.records import Listing, is_image
 from fbftl_flwr.data.scan import fingerprint, visible_files
 from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.hashing import digest_of
 
 # What the standard readers raise on a file that is cut short or is not what its name says.
 UNREADABLE = (OSError, ValueError, LookupError, EOFError, BadZipFile, tarfile.TarError)
+NO_TABLE = "this is no table; name the table's file, or remove the setting"
 
 Reader = Callable[[], Listing]
 
@@ -40,56 +44,115 @@ def load_dataset(
 
     `key` is the setting that error messages name.
     """
+    is_source = key == "data.source"
+
+    def load(named: Columns) -> Dataset:
+        try:
+            identity, read = _locate(source, named, by_client=by_client)
+            return open_dataset(f"{identity}/{by_client}/{named}", read, size, fallback_size)
+        except NoSuchColumnError as error:
+            if is_source:
+                raise
+            # The columns are named for the source, and a public set may have another form.
+            return load(named._replace(**{error.role: None}))
+
     try:
-        identity, read = _locate(source, by_client=by_client)
-        return open_dataset(f"{identity}/{by_client}", read, size, fallback_size)
+        dataset = load(columns or Columns())
+        if is_source:  # A public set's test part is not used.
+            _refuse_untrained_classes(dataset)
     except InputError as error:
         raise InputError(f"{key}: {source}: {error}") from error
     except (*UNREADABLE, zlib.error, csv.Error) as error:
         raise InputError(f"{key}: cannot read {source}: {brief(error)}") from error
+    warnings = list(dataset.warnings)
+    if (source == "digits" or source in DOWNLOADS) and Path(source).exists():
+        warnings.append(f"This is the published data set; write ./{source} for the folder here.")
+    return replace(dataset, warnings=tuple(f"{key}: {text}" for text in warnings))
 
 
-def _locate(source: str, *, by_client: bool) -> tuple[str, Reader]:
+def _refuse_untrained_classes(dataset: Dataset) -> None:
+    trained = set(dataset.labels[~dataset.is_test].tolist())
+    if lacking := sorted(set(dataset.labels.tolist()) - trained):
+        names = brief([dataset.classes[label] for label in lacking], 120)
+        raise InputError(
+            f"the test part has classes that the training part lacks: {names}; spell them alike "
+            "in both, or remove them"
+        )
+
+
+def _locate(source: str, columns: Columns, *, by_client: bool) -> tuple[str, Reader]:
     """What identifies the data, which is quick to find, and the slow way to read it."""
     if source == "digits":
+        refuse_named(columns, NO_TABLE)
         return source, read_digits
     if source in DOWNLOADS:
-        identity, read = _locate_folder(download(source), by_client=False)
-        return identity, lambda: replace(listing := read(), name=source, size=listing.size or 32)
+        identity, read = _locate_folder(download(source), columns, by_client=False)
+        return f"{source}/{identity}", lambda: replace(
+            listing := read(), name=source, size=listing.size or 32
+        )
     path = Path(source).absolute()
     if path.is_dir():
-        return _locate_folder(path, by_client=by_client)
+        return _locate_folder(path, columns, by_client=by_client)
     if not path.exists():
-        return source, partial(read_hub, source)
+        return locate_hub(source, columns)
     suffix = path.suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        records = read_manifest(path)
-        listed = [str(path), *(str(record.image) for record in records)]
-        return fingerprint(listed), lambda: Listing(records)
+    if suffix in MANIFEST_SUFFIXES:
+        # Its cells may now name other files than they did, so it is read each time.
+        linked = read_manifest(path, columns).linked_files
+        return digest_of(fingerprint([str(path)]), linked), partial(read_manifest, path, columns)
     if suffix == ".npz":
-        return fingerprint([str(path)]), partial(read_npz, path)
+        return fingerprint([str(path)]), partial(read_npz, path, columns)
     if suffix == ".parquet":
-        return fingerprint([str(path)]), partial(read_parquet, path.parent, [str(path)])
+        return fingerprint([str(path)]), partial(read_parquet, path.parent, [str(path)], columns)
     if path.name.endswith(ARCHIVE_SUFFIXES):
-        return _locate_archives([str(path)], by_client=by_client)
+        return _locate_archives([str(path)], columns, by_client=by_client)
     raise InputError("expected a folder, an archive, or a .csv, .npz or .parquet file")
 
 
-def _locate_folder(root: Path, *, by_client: bool) -> tuple[str, Reader]:
+def _locate_folder(root: Path, columns: Columns, *, by_client: bool) -> tuple[str, Reader]:
     files = list(visible_files(str(root)))
     if official := recognise(root, files):
+        refuse_named(columns, NO_TABLE)
         return fingerprint(files), partial(official.read, files)
     images = [path for path in files if is_image(path)]
     if not images and (tables := [path for path in files if path.lower().endswith(".parquet")]):
-        return fingerprint(tables), partial(read_parquet, root, tables)
+        return f"{root}/{fingerprint(tables)}", partial(read_parquet, root, tables, columns)
     if not images and (archives := [path for path in files if path.endswith(ARCHIVE_SUFFIXES)]):
-        return _locate_archives(archives, by_client=by_client)
-    identity = f"{root}/{fingerprint(images)}"
-    return identity, partial(read_folders, root, files, by_client=by_client)
+        return _locate_archives(archives, columns, by_client=by_client)
+    refuse_named(columns, NO_TABLE)
+    notes = [path for path in files if path.lower().endswith((*MANIFEST_SUFFIXES, ANNOTATIONS))]
 
-
-def _locate_archives(archives: list[str], *, by_client: bool) -> tuple[str, Reader]:
     def read() -> Listing:
-        return _locate_folder(unpack(archives), by_client=by_client)[1]()
+        listing = read_folders(root, files, by_client=by_client)
+        above_all = os.path.commonpath(images) + os.sep
+        for path in notes:
+            if above_all.startswith(os.path.dirname(path) + os.sep):
+                _refuse_other_labels(listing, Path(path))
+        return listing
+
+    return digest_of(root, files, fingerprint(images + notes)), read
+
+
+def _refuse_other_labels(listing: Listing, table: Path) -> None:
+    """Folders are not classes if a table beside them gives one folder's images several labels."""
+    try:
+        labels = {record.image: record.label for record in read_manifest(table, Columns()).records}
+    except InputError:  # It is not a table of these images.
+        return
+    seen: dict[str, str] = {}
+    for record in listing.records:
+        label = labels.get(record.image)
+        if label is not None and seen.setdefault(record.label, label) != label:
+            raise InputError(
+                f"{table.name} gives the images in folder {record.label!r} different labels; "
+                "name that file to use them, or move it away to use the folders"
+            )
+
+
+def _locate_archives(
+    archives: list[str], columns: Columns, *, by_client: bool
+) -> tuple[str, Reader]:
+    def read() -> Listing:
+        return _locate_folder(unpack(archives), columns, by_client=by_client)[1]()
 
     return fingerprint(archives), read

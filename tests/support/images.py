@@ -25,6 +25,19 @@ def write_folder(root, images, labels):
     return paths
 
 
+def contents(dataset):
+    """Every image with its class and part, in no order."""
+    images = dataset.samples.images.permute(0, 2, 3, 1).numpy()
+    names = [dataset.classes[label] for label in dataset.labels]
+    return sorted(
+        zip(map(np.ndarray.tobytes, images), names, dataset.is_test.tolist(), strict=True)
+    )
+
+
+def expected(images, names, test):
+    return sorted(zip(map(np.ndarray.tobytes, images), names, test, strict=True))
+
+
 def needs_weights(repository):
     cached = isinstance(try_to_load_from_cache(repository, "model.safetensors"), str)
     return pytest.mark.skipif(not cached, reason=f"{repository} is not in the Hugging Face cache")
