@@ -22,6 +22,10 @@ def plain():
     return build_model(ModelSpec("cnn3"), SHAPE, 3)
 
 
+def instance_normalised():
+    return build_model(ModelSpec("convnet"), SHAPE, 3)
+
+
 def behind_the_eraser():
     detector = new_detector(3, torch.device("cpu")).eval().requires_grad_(False)
     detector.threshold += detector.alarm(detector(PIXELS)).sort().values[3:5].mean()
@@ -29,7 +33,7 @@ def behind_the_eraser():
     return Guarded(plain(), build_model(ModelSpec("cnn3"), SHAPE, 3, seed=1), detector).eval()
 
 
-@pytest.mark.parametrize("build", [plain, behind_the_eraser])
+@pytest.mark.parametrize("build", [plain, instance_normalised, behind_the_eraser])
 def test_onnx_gives_pytorchs_logits_for_any_batch(build):
     model, path = build(), Path("model.onnx")
     export(copy.deepcopy(model), SHAPE, CLASSES, path)

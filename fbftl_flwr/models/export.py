@@ -90,6 +90,9 @@ def _check_onnx(content: bytes, model: nn.Module, image_shape: Sequence[int]) ->
 
 
 def _check_images(image_shape: Sequence[int]) -> Tensor:
-    """From plain grey to pure noise, so that a trigger detector flags some and passes others."""
+    """From faint to full noise, so that a trigger detector flags some and passes others.
+
+    On a plain image, instance normalisation would magnify rounding errors.
+    """
     noise = torch.rand(5, *image_shape, generator=torch.Generator().manual_seed(0))
-    return 0.5 + (noise - 0.5) * torch.linspace(0, 1, 5).view(-1, 1, 1, 1)
+    return 0.5 + (noise - 0.5) * torch.linspace(0.05, 1, 5).view(-1, 1, 1, 1)
