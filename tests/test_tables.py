@@ -139,6 +139,7 @@ def test_the_column_that_holds_the_images_wins_over_a_likelier_name(paths):
         ({"a": either("train", "test"), "b": either("test", "train")}, r"set data\.split_column"),
         ({"is_valid": either(True, False)}, "would hold out most rows"),
         ({"split": either("train", "spare")}, "'spare' .* is not train, val or test"),
+        ({"class": either("red", "red\x1b[0m")}, "control character"),
         ({"class": either("red", "#N/A")}, "the label is empty, or says"),
     ],
 )

@@ -1,6 +1,7 @@
 """From the rows of tables, whatever their format, to records."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import mode
@@ -149,6 +150,8 @@ def _rows(table: Table, columns: Columns, split: str | None) -> list[Row]:
                 f"{split!r} is not train, val or test; correct it, or rename the column"
             )
         name = text(label, number)
+        if re.search(r"[\x00-\x1f]", name.strip()):  # Unseen, it would make a class of its own.
+            raise InputError(f"{table.row_name(number)}: the label holds a control character")
         is_missing = not name or (name in MISSING and label not in table.class_names)
         rows.append(Row(None if is_missing else name, part, text(client, number) if client else ""))
     return rows
