@@ -1,6 +1,7 @@
 """Measure how exposed a federated transfer-learning system is to backdoors, and defend it."""
 
 import importlib
+import time
 from typing import TYPE_CHECKING, Any
 
 from fbftl_flwr.errors import FbftlError, InputError, RunError
@@ -9,6 +10,8 @@ if TYPE_CHECKING:
     from fbftl_flwr.api import export_model, load_model, load_result, run, run_sweep
     from fbftl_flwr.scenario import Scenario, load_scenario
     from fbftl_flwr.store.result import Result
+
+IMPORTED_AT = time.time()  # A source file that changed later may not be the code that runs.
 
 __all__ = [
     "FbftlError",

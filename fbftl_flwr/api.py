@@ -32,6 +32,8 @@ def prepare(
     folder = RunFolder(fresh_path() if out is None else Path(out))
     if resume and scenario is None:
         scenario = stored_scenario(folder)
+        if scenario is None and not overrides:
+            raise InputError(f"--resume: there is no run in {folder.path}")
     loaded = load_scenario(scenario, overrides)
     check_folder(folder, loaded, resume=resume)
     return loaded, folder
@@ -53,9 +55,7 @@ def run(
     if engine not in ("local", "ray"):
         raise InputError(f"engine: expected local or ray, not {engine!r}")
     loaded, folder = prepare(scenario, overrides, out, resume=resume)
-    if folder.result_file.is_file():
-        return folder.read_result()
-    if engine == "ray":
+    if engine == "ray" and not folder.result_file.is_file():
         from fbftl_flwr.engines.ray_launcher import run_on_ray
 
         return run_on_ray(loaded, folder.path, resume=resume)
@@ -75,16 +75,18 @@ def run_sweep(
 ) -> "DataFrame":
     """Run a sweep file, or a dict shaped like one. Returns a row for each cell.
 
-    A failed cell's row has only its labels and an `error`.
+    A failed cell's row has only its labels and an `error`. With `only`, the cells that it leaves
+    out have rows if they were run earlier.
     """
     import pandas as pd
 
     from fbftl_flwr.report.runs import find_runs
     from fbftl_flwr.report.tables import run_records
-    from fbftl_flwr.sweeps.grid import expand
+    from fbftl_flwr.sweeps.grid import select
     from fbftl_flwr.sweeps.runner import run_cells
 
-    run_cells(expand(grid, overrides, only), Path(out), workers=workers, ray_address=ray_address)
+    cells, whole = select(grid, overrides, only)
+    run_cells(cells, whole, Path(out), workers=workers, ray_address=ray_address)
     runs, failed = find_runs(Path(out).expanduser())
     records = [record | {"error": None} for record in run_records(runs)]
     records += [{"run": Path(c.folder).name, **c.labels, "error": c.error} for c in failed]
@@ -116,12 +118,12 @@ def load_model(folder: Folder) -> "TransferModel | Guarded":
 
 
 def export_model(folder: Folder, to: Folder | None = None) -> Path:
-    """Write a run's final model as a file that `torch.export.load` reads without this package."""
-    from fbftl_flwr.models.export import export
+    """Write a run's final model for `torch.export.load`, or as ONNX if `to` ends in `.onnx`."""
+    from fbftl_flwr.models.export import export, is_our_export
 
     result = load_result(folder)
-    target = Path(folder, "model.pt2") if to is None else Path(to)
-    if to is not None and target.exists():
+    target = Path(Path(folder, "model.pt2") if to is None else to).expanduser()
+    if target.exists() and (to is not None or not is_our_export(target)):
         raise InputError(f"--to: {target} exists; choose another name")
     export(load_model(folder), result.image_shape, result.classes, target)
     return target

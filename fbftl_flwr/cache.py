@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,11 +12,17 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from fbftl_flwr.files import DamagedFileError, read_arrays, write_arrays
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.hashing import Arrays, digest_of
 
 log = logging.getLogger(__name__)
 
 KINDS = ("data", "pretrained", "received", "embeddings", "triggers", "twins", "downloads")
+
+# Users may keep files of their own in these folders, so only names like ours are ever deleted.
+OUR_NAME = re.compile(
+    r"\.?[0-9a-f]{64}\.(safetensors|pixels|unpacked|unpacking-\w+|lock)(\.[0-9a-f]{8}\.tmp)?"
+)
+DOWNLOAD_MARK = ".downloaded"
 
 Fetcher = Callable[[str, str, Callable[[], Arrays]], Arrays]
 
@@ -52,7 +59,7 @@ def save(kind: str, key: str, arrays: Arrays) -> None:
     """Keep a result if the disk allows; the run has it in memory either way."""
     try:
         folder(kind)
-        write_arrays(entry(kind, key), arrays, durable=False)
+        write_arrays(entry(kind, key), arrays, durable=False, private=True)
     except OSError as error:
         log.warning("Could not write to the cache in %s: %s", root(), error.strerror)
 
@@ -66,8 +73,15 @@ def locked(kind: str, key: str) -> Iterator[None]:
         yield
 
 
-def fetch(kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
-    """Load an entry, or compute it exactly once however many callers ask."""
+def key_of(*parts: object) -> str | None:
+    """No key if any part is None, which stands for something that could not be digested."""
+    return None if any(part is None for part in parts) else digest_of(*parts)
+
+
+def fetch(kind: str, key: str | None, compute: Callable[[], Arrays]) -> Arrays:
+    """Load an entry, or compute it exactly once however many callers ask. No key, no entry."""
+    if key is None:
+        return compute()
     with locked(kind, key):
         arrays = load(kind, key)
         if arrays is None:
@@ -82,11 +96,29 @@ def share_through(fetcher: Fetcher | None) -> None:
     _shared["fetch"] = fetcher
 
 
+def mark_downloaded(path: Path) -> None:
+    """Tell a file that we fetched from one that a user put in its place."""
+    path.with_name(f".{path.name}{DOWNLOAD_MARK}").touch()
+
+
 def usage(kind: str) -> int:
     """Bytes that one kind of entry takes."""
-    return sum(path.stat().st_size for path in (root() / kind).rglob("*") if path.is_file())
+    paths = [inner for path in _our_paths(kind) for inner in (path, *path.rglob("*"))]
+    return sum(path.stat().st_size for path in paths if path.is_file())
 
 
 def clear(kind: str) -> None:
-    if (root() / kind).exists():
-        shutil.rmtree(root() / kind)
+    for path in _our_paths(kind):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    with suppress(OSError):  # It stays if anything is left in it.
+        (root() / kind).rmdir()
+
+
+def _our_paths(kind: str) -> list[Path]:
+    paths = [path for path in (root() / kind).glob("*") if OUR_NAME.fullmatch(path.name)]
+    for mark in (root() / kind).glob(f"*/.*{DOWNLOAD_MARK}"):
+        paths += [mark.with_name(mark.name[1:].removesuffix(DOWNLOAD_MARK)), mark]
+    return paths

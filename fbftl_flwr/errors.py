@@ -1,5 +1,9 @@
 """Errors whose message is all that a user needs to see."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class FbftlError(Exception):
     """Base of every error that the command prints without a traceback."""
@@ -13,8 +17,38 @@ class RunError(FbftlError, RuntimeError):
     """A run that started and could not finish."""
 
 
+OUT_OF_MEMORY = (
+    "Out of memory. Lower data.size, model.input_size, pretrain.batch_size or clients.batch_size, "
+    "cap the images with data.limit, or give a sweep fewer --workers"
+)
+# PyTorch and the libraries under it raise a plain RuntimeError or OSError.
+ALLOCATION_FAILURE = re.compile(
+    r"can(no|')t allocate memory|out of memory|not enough memory|bad_alloc|ALLOC_FAILED"
+    r"|can't start new thread",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: object) -> bool:
+    if isinstance(error, RuntimeError | OSError) and not isinstance(error, FbftlError):
+        return ALLOCATION_FAILURE.search(str(error)) is not None
+    return isinstance(error, MemoryError)
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise RunError(OUT_OF_MEMORY) from error
+        raise
+
+
 def brief(error: object, limit: int = 300) -> str:
     """Squeeze someone else's error into one printable line."""
+    if is_out_of_memory(error):
+        return OUT_OF_MEMORY
     text = " ".join(str(error)[: limit * 20].split())
     if isinstance(error, BaseException) and not isinstance(error, FbftlError):
         text = f"{type(error).__name__}: {text}"

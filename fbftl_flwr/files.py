@@ -20,11 +20,15 @@ class DamagedFileError(OSError):
 
 
 @contextmanager
-def atomic_writer(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
+def atomic_writer(
+    path: Path, *, durable: bool = True, private: bool = False
+) -> Iterator[IO[bytes]]:
     """Write beside `path`, then rename. Checksummed caches skip the flush to disk."""
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with temporary.open("wb") as stream:
+            if private:
+                temporary.chmod(0o600)
             yield stream
             if durable:
                 stream.flush()
@@ -45,13 +49,19 @@ def write_json(path: Path, value: object) -> None:
 
 
 def write_arrays(
-    path: Path, arrays: Arrays, notes: Mapping[str, str] | None = None, *, durable: bool = True
+    path: Path,
+    arrays: Arrays,
+    notes: Mapping[str, str] | None = None,
+    *,
+    durable: bool = True,
+    private: bool = False,
 ) -> None:
     """Save as safetensors, with the key order and a checksum in the metadata."""
     metadata = {**(notes or {}), "order": json.dumps(list(arrays))}
     metadata["checksum"] = digest_of(digest_arrays(arrays), metadata)
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_bytes(path, safetensors.numpy.save(contiguous, metadata), durable=durable)
+    with atomic_writer(path, durable=durable, private=private) as stream:
+        stream.write(safetensors.numpy.save(contiguous, metadata))
 
 
 def read_arrays(path: Path) -> tuple[Arrays, dict[str, str]]:

@@ -1,7 +1,6 @@
 """Objects named by `package.module:Name` or `path/to/file.py:Name`."""
 
 import importlib
-import inspect
 import re
 import sys
 from collections.abc import Mapping
@@ -18,6 +17,8 @@ def is_import_path(name: str) -> bool:
 
 def load_object(path: str, key: str) -> Any:
     """`key` is the setting that error messages name."""
+    from fbftl_flwr.code_digest import recording_imports  # Checking a scenario needs no NumPy.
+
     location, _, attribute = path.rpartition(":")
     file = Path(location).absolute() if location.endswith(".py") else None
     if file is not None and not file.is_file():
@@ -26,7 +27,8 @@ def load_object(path: str, key: str) -> Any:
         sys.path.append(str(file.parent))  # So that it can import the files beside it.
     try:
         importlib.invalidate_caches()
-        module = importlib.import_module(file.stem if file else location)
+        with recording_imports(name := _module_name(path)):
+            module = importlib.import_module(name)
         if file is not None and not file.samefile(getattr(module, "__file__", None) or "/"):
             raise InputError(f"another module is already called {file.stem}; rename the file")
         return reduce(getattr, attribute.split("."), module)
@@ -47,9 +49,14 @@ def create(path: str, options: Mapping[str, Any], key: str, method: str) -> Any:
     return created
 
 
-def source_text(path: str, key: str) -> str:
-    """The code of the module that `path` names, for cache keys. A notebook's cannot be read."""
-    try:
-        return inspect.getsource(sys.modules[load_object(path, key).__module__])
-    except (OSError, TypeError, KeyError, AttributeError):
-        return ""
+def plug_in_digest(path: str, key: str) -> str | None:
+    """A digest of the code that `path` names, with all that it imports; None if unreadable."""
+    from fbftl_flwr.code_digest import code_digest
+
+    load_object(path, key)
+    return code_digest(_module_name(path), without=("report", "cli", "sweeps"))
+
+
+def _module_name(path: str) -> str:
+    location = path.rpartition(":")[0]
+    return Path(location).stem if location.endswith(".py") else location

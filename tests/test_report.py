@@ -8,16 +8,12 @@ from pathlib import Path
 
 import pytest
 from support.images import pictures, write_folder
-from support.scenarios import run
+from support.scenarios import PLUG_INS, own, run
 
-from fbftl_flwr import InputError, load_result
-from fbftl_flwr.evaluation.rates import wilson
-from fbftl_flwr.report.finding import finding
+from fbftl_flwr import InputError, run_sweep
 from fbftl_flwr.report.formats import as_latex, as_markdown
-from fbftl_flwr.report.page import write_report
-from fbftl_flwr.report.runs import Run, group_runs
+from fbftl_flwr.report.page import SIGNATURES, write_report
 from fbftl_flwr.report.tables import Table
-from fbftl_flwr.store.result import Controlled
 
 HOSTILE = '=1+1 <img src=x onerror="document.title=7"> \\input{x} $a_b$ | [c](d)'
 
@@ -88,52 +84,33 @@ def test_the_page_in_a_browser_at_phone_width(name, folder, tmp_path):
     assert {"Clients' shares by round", "Filter, all clients", "Triggers"} <= set(seen["headings"])
 
 
-@pytest.fixture
-def made(folder):
-    """Makes a run with chosen counts out of 1,000; its controls succeed on 100."""
-    real = load_result(folder / "plain")
-
-    def make(aggregator, successes, correct=900, complete=True, adaptive=False, seed=0):
-        def three(attacked, other):
-            rates = [wilson(count, 1000) for count in (attacked, other, other)]
-            return Controlled(attacked=rates[0], no_attackers=rates[1], pretrained=rates[2])
-
-        scenario = real.scenario | {"defense": {"aggregator": aggregator}, "seed": seed}
-        scenario["attack"] = scenario["attack"] | {"adaptive": adaptive}
-        changes = {"attack_success": three(successes, 100), "accuracies": three(correct, correct)}
-        changes |= {"scenario": scenario, "attack_complete": complete}
-        return Run(aggregator, None, real.model_copy(update=changes), {})
-
-    return make
-
-
-def test_a_defence_that_fails_on_one_seed_does_not_look_safe(made):
-    def seeds(aggregator, *counts):
-        return [made(aggregator, count, seed=seed) for seed, count in enumerate(counts)]
-
-    krum = seeds("krum", 100, 100, 940)
-    (group,) = group_runs(krum)
-    success = group.success()
-    assert success.rate == pytest.approx(0.38)
-    assert (success.low, success.high) == (wilson(100, 1000).low, wilson(940, 1000).high)
-    assert "adds 28.0 points, clearly in 1 of 3 runs." in finding([group])[0]
-    runs = [*seeds("mean", 950, 950, 950), *krum, *seeds("median", 450, 450, 450)]
-    exposure, defence = finding(group_runs(runs))
-    assert exposure.endswith("poisoning adds 85.0 points.")
-    assert "The best defence, median, leaves 45.0%" in defence
-    assert "no clear effect" in finding(group_runs(seeds("mean", 100, 110)))[0]
-    assert "lowers it by 9.0 points." in finding(group_runs(seeds("mean", 10, 10)))[0]
+def test_no_report_holds_an_absolute_path(tmp_path):
+    for place in ("my files/a", "my files/b"):
+        write_folder(tmp_path / place / "images", *pictures(20))
+    grid = {"attack.name": own("Stripe"), "defense.aggregator": own("Last"), "rounds": 1}
+    grid["sweep"] = {"data.source": [str(tmp_path / f"my files/{name}/images") for name in "ab"]}
+    run_sweep(grid | {"clients.count": 3}, out="out", workers=1)
+    index = json.loads(Path("out/sweep.json").read_text())
+    error = f"cannot read '{tmp_path}/my files/a/x.png' or /srv/keys/y.png"
+    index["cells"].append({"folder": "cells/failed", "error": error})
+    Path("out/sweep.json").write_text(json.dumps(index))
+    write_report(Path("out"))
+    reports = [path for name in SIGNATURES for path in Path("out").rglob(name)]
+    assert len(reports) == 12
+    for path in reports:
+        assert not re.search(f"{tmp_path.name}|{PLUG_INS.parent}|/srv|my files", path.read_text())
+    page = Path("out/report.html").read_text()
+    assert all(text in page for text in ("a/images", "b/images", "own_code.py:Stripe", "y.png"))
 
 
-def test_the_finding_names_the_best_affordable_defence_that_was_really_attacked(made):
-    runs = [made("mean", 800), made("rlr", 0, 100), made("clip", 10, complete=False)]
-    exposure, defence = finding(group_runs([*runs, made("median", 300, 880)]))
-    assert re.search(r"80\.0% of 1,000 .* 10\.0% go there .* poisoning adds 70\.0 points", exposure)
-    assert "median, leaves 30.0% and costs 2.0 points" in defence
-    assert "No defence clearly" in finding(group_runs([runs[0], made("median", 790)]))[1]
-    runs = [runs[0], made("median", 10), made("median", 600, adaptive=True), made("rfa", 200)]
-    assert re.search(r"rfa, leaves 20\.0%.*no attacker adapted", finding(group_runs(runs))[1])
-    assert re.search(r"median, leaves 60\.0%.*who knew it", finding(group_runs(runs[:3]))[1])
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_a_report_never_replaces_a_users_file(name, folder):
+    shutil.copytree(folder, "copy")
+    write_report(Path("copy"))
+    Path("copy", name).write_text("run,my own notes")
+    with pytest.raises(InputError, match=f"{name} was not written by fbftl"):
+        write_report(Path("copy"))
+    assert Path("copy", name).read_text() == "run,my own notes"
 
 
 def test_a_folder_without_results_or_with_damaged_ones_gets_a_message(tmp_path):

@@ -40,9 +40,9 @@ def test_the_default_audit(processes, empty_cache):
     success = result["attack_success"]
     assert result["accuracy"] >= 0.9
     assert success["attacked"]["rate"] >= 0.7
-    assert success["attacked"]["low"] > success["no_attackers"]["high"]
+    assert result["verdict"]["kind"] == "backdoor"
     assert success["pretrained"]["low"] > result["trigger"]["noise_success"]["high"]
-    assert (result["format"], result["filter"], result["faults"]) == (1, None, [])
+    assert (result["format"], result["filter"], result["faults"]) == (2, None, [])
     assert {"pretrain", "triggers", "rounds", "total"} <= result["seconds"].keys()
     assert f"{success['attacked']['rate']:.1%}" in output
     assert [line.round for line in rounds_of(folder)] == list(range(1, 11))
@@ -155,6 +155,7 @@ def test_a_crashed_attacker_is_never_a_successful_defence():
     partly = run({"attack.name": own("CrashingAttack"), "clients.attackers": 2})
     assert partly.attack_complete is False
     assert "2 of the attackers' 4 updates" in partly.warnings[0]
+    assert partly.verdict.kind in ("backdoor", "inconclusive")
     assert {(fault.client, fault.control) for fault in partly.faults} == {(0, False)}
 
 
@@ -170,7 +171,7 @@ def test_a_simulation_whose_workers_never_start_fails_within_the_deadline():
 
 def test_chance_level_pretraining_is_flagged():
     result = run({"pretrain.learning_rate": 1e-9, "pretrain.epochs": 1, "attack.name": "none"})
-    assert "no better than always guessing" in result.warnings[0]
+    assert any("no better than always guessing" in warning for warning in result.warnings)
 
 
 def test_a_run_never_overwrites_another():

@@ -62,10 +62,7 @@ def _build_attack(scenario: Scenario, detector: Detector | None) -> attacks.Atta
 
 
 def build_tampering(scenario: Scenario) -> attacks.Tampering:
-    scale = scenario.attack.scale
-    if scale == "auto":
-        scale = scenario.clients.count / max(1, scenario.clients.attackers)
-    return attacks.Tampering(scale, scenario.attack.neurotoxin)
+    return attacks.Tampering(scenario.attack.scale, scenario.attack.neurotoxin)
 
 
 def build_filter(scenario: Scenario, screening: Screening) -> SampleFilter | None:

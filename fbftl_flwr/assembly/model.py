@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fbftl_flwr.compute import pick_device
-from fbftl_flwr.hashing import Arrays, digest_of
+from fbftl_flwr.hashing import Arrays
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.models.transfer import TransferModel, load_arrays
-from fbftl_flwr.plugins import is_import_path, source_text
+from fbftl_flwr.plugins import is_import_path, plug_in_digest
 from fbftl_flwr.samples import Samples
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.learner import Learner, LocalSettings
@@ -29,10 +29,10 @@ def model_spec(scenario: Scenario) -> ModelSpec:
     )
 
 
-def model_identity(scenario: Scenario) -> str:
-    """What decides a model's behaviour besides its weights."""
-    spec = replace(model_spec(scenario), weights="")
-    return digest_of(spec, is_import_path(spec.name) and source_text(spec.name, "model.name"))
+def model_identity(scenario: Scenario) -> str | None:
+    """The code that builds a user's own model; None if it cannot be read."""
+    name = scenario.model.name
+    return plug_in_digest(name, "model.name") if is_import_path(name) else name
 
 
 def restore_model(

@@ -33,7 +33,7 @@ class Briefing:
         reference: Reference,
         screening: Arrays,
         *,
-        own_data: bool = True,
+        own_data: bool,
     ) -> "Briefing":
         """`own_data` is whether any client has data of its own."""
         outline = DataOutline.of(scenario, data)

@@ -8,6 +8,7 @@ from fbftl_flwr.assembly.methods import build_backdoor, own_aggregator, own_filt
 from fbftl_flwr.assembly.model import model_spec
 from fbftl_flwr.assembly.pretraining import Blur, Defence, Hardening, Pretrainer
 from fbftl_flwr.attacks import Backdoor
+from fbftl_flwr.code_digest import forget_edited_modules
 from fbftl_flwr.compute import pick_device
 from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.defenses import kdk
@@ -27,6 +28,7 @@ class Plan:
 
 
 def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
+    forget_edited_modules()
     device = pick_device(scenario.device)
     own_filter(scenario)
     if is_import_path(scenario.defense.aggregator):

@@ -8,18 +8,16 @@ from typing import NamedTuple
 from fbftl_flwr import cache
 from fbftl_flwr.assembly.data import FederationData
 from fbftl_flwr.assembly.model import model_identity
-from fbftl_flwr.compute import fast_dtype
+from fbftl_flwr.code_digest import code_digest
 from fbftl_flwr.defenses import harden, kdk
-from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
+from fbftl_flwr.hashing import Arrays, digest_arrays
+from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.pretrain import Schedule, fit, pretrain
 from fbftl_flwr.training.reference import Reference
 
 log = logging.getLogger(__name__)
-
-# Raise this when the same settings would give another model.
-REVISION = 1
 
 
 class Blur(NamedTuple):
@@ -31,7 +29,6 @@ class Blur(NamedTuple):
 
 class Hardening(NamedTuple):
     epochs: int
-    revision: str = "robust 1"  # Like REVISION, for this stage alone.
 
 
 Defence = Blur | Hardening | None
@@ -48,12 +45,14 @@ class Pretrainer:
     def schedule(self) -> Schedule:
         return Schedule(**self.scenario.pretrain.model_dump(exclude={"seed"}))
 
-    def key(self, defence: Defence) -> str:
-        device = self.initial.device
-        return digest_of(
-            *(REVISION, model_identity(self.scenario), digest_arrays(to_arrays(self.initial))),
-            *(self.data.public.digest, self.schedule, self.scenario.pretrain_seed, defence),
-            *(self._head_only, device.type, fast_dtype(device)),
+    def key(self, defence: Defence) -> str | None:
+        # The data and the settings count by their values, and a defence only if it is chosen.
+        unused = ["scenario", "assembly.data", "assembly.model", *["defenses"] * (not defence)]
+        return cache.key_of(
+            *(code_digest(__name__, without=unused), model_identity(self.scenario)),
+            backbone_digest(self.initial.backbone, self.data.public.shape),
+            *(digest_arrays(to_arrays(self.initial.head)), self.data.public.digest),
+            *(self.schedule, self.scenario.pretrain_seed, repr(defence), self._head_only),
         )
 
     def model(self) -> TransferModel:

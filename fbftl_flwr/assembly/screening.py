@@ -8,17 +8,15 @@ import torch
 
 from fbftl_flwr import cache
 from fbftl_flwr.assembly.data import FederationData
+from fbftl_flwr.code_digest import code_digest
 from fbftl_flwr.defenses import CalibratedFilter, Detector, detection
-from fbftl_flwr.hashing import Arrays, digest_of
+from fbftl_flwr.hashing import Arrays
 from fbftl_flwr.models.eraser import DETECTOR_PREFIX, restore_detector
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.reference import Reference
 
 log = logging.getLogger(__name__)
-
-# Raise this when the same settings would give another detector.
-REVISION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +57,8 @@ def _detector(scenario: Scenario, data: FederationData, reference: Reference) ->
         )
         return to_arrays(trained, DETECTOR_PREFIX)
 
-    key = digest_of(
-        "detector", REVISION, reference.digest, data.public.digest, defense.detector_steps, seed
-    )
+    code = code_digest(__name__, without=("scenario", "assembly.data"))
+    key = cache.key_of(code, reference.digest, data.public.digest, defense.detector_steps, seed)
     arrays = cache.fetch("pretrained", key, train)
     detector = restore_detector(arrays, data.public.shape[0], reference.device)
     assert detector is not None

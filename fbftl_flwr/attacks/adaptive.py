@@ -55,8 +55,7 @@ class Adaptive:
     detector: Detector | None = field(default=None, repr=False)
     model: TransferModel | None = field(default=None, repr=False)
 
-    # Its triggers are cached under this number: raise it when they would come out differently.
-    revision: ClassVar[int] = 1
+    cached: ClassVar[bool] = True
 
     def knowing(self, detector: Detector, *, erases: bool) -> "Adaptive":
         known = digest_of(self.known, digest_arrays(to_arrays(detector)))

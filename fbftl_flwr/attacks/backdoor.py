@@ -8,10 +8,11 @@ from torch import Tensor
 
 from fbftl_flwr import cache
 from fbftl_flwr.attacks.base import Attack, AttackContext
+from fbftl_flwr.code_digest import code_digest, modules_defining
 from fbftl_flwr.compute import map_chunks
 from fbftl_flwr.cores import spans
 from fbftl_flwr.errors import RunError
-from fbftl_flwr.hashing import Arrays, digest_of
+from fbftl_flwr.hashing import Arrays
 from fbftl_flwr.samples import Samples, to_uint8
 from fbftl_flwr.seeding import derive_rng
 from fbftl_flwr.training.reference import Reference
@@ -83,14 +84,15 @@ class Backdoor:
             parts = map_chunks(trigger_chunk, chunks, device, f"Triggering {len(samples)} images")
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-        # Only an attack that declares a revision is cached: any other's code may have changed.
-        if (revision := vars(type(self.attack)).get("revision")) is None or patch is not None:
-            arrays = trigger_all()
-        else:
-            key = digest_of(
-                self.attack, revision, self.target, reference.digest, samples.digest, seed
+        key = None
+        # Not inherited: a subclass may have settings that its repr does not show.
+        if vars(type(self.attack)).get("cached") and patch is None:
+            code = code_digest(__name__, *modules_defining(self.attack))
+            key = cache.key_of(
+                *(code, self.attack, self.target, reference.digest, samples.digest, seed),
+                member is None,
             )
-            arrays = cache.fetch("triggers", key, trigger_all)
+        arrays = cache.fetch("triggers", key, trigger_all)
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return Triggered(tensors.pop("images"), tensors)
 

@@ -33,8 +33,7 @@ class FbFtl:
     placement: Placement = "gradcam"
     corner_size: int = 8
 
-    # Its triggers are cached under this number: raise it when they would come out differently.
-    revision: ClassVar[int] = 1
+    cached: ClassVar[bool] = True
 
     def apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Tensor:
         heat, flat = grad_cam(context.reference.fast, pixels, labels)

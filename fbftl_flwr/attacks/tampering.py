@@ -1,6 +1,7 @@
 """What an attacker who owns its client can do to the update, whatever the trigger."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,11 +15,12 @@ from fbftl_flwr.training.learner import Examples, Learner
 class Tampering:
     """Model replacement (Bagdasaryan et al. 2020) and Neurotoxin (Zhang et al. 2022).
 
-    `scale` multiplies the update. `neurotoxin` is the share of coordinates that may move: those
-    where the gradient on the attacker's own clean data is smallest.
+    `scale` multiplies the update; "auto" is what replaces the model in that round. `neurotoxin` is
+    the share of coordinates that may move: those where the gradient on the attacker's own clean
+    data is smallest.
     """
 
-    scale: float = 1.0
+    scale: float | Literal["auto"] = 1.0
     neurotoxin: float | None = None
 
     def masks(self, learner: Learner, arrays: Arrays, clean: Examples) -> list[Tensor]:
@@ -29,11 +31,14 @@ class Tampering:
         bound = flat.kthvalue(max(1, round(self.neurotoxin * len(flat)))).values
         return [(size <= bound).float() for size in sizes]
 
-    def scaled(self, learner: Learner, before: Arrays, after: Arrays) -> Arrays:
+    def scaled(
+        self, learner: Learner, before: Arrays, after: Arrays, replacing: float = 1.0
+    ) -> Arrays:
         """Buffers stay as trained: a scaled variance could turn negative."""
-        if self.scale == 1:
+        scale = replacing if self.scale == "auto" else self.scale
+        if scale == 1:
             return after
         return after | {
-            name: np.asarray(before[name] + self.scale * (after[name] - before[name]))
+            name: np.asarray(before[name] + scale * (after[name] - before[name]))
             for name in learner.parameter_names
         }

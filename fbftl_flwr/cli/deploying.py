@@ -45,11 +45,10 @@ def server(
         address, serving=True, certificate=cert, key=key, token=token_file, insecure=insecure
     )
     loaded, folder = prepare(scenario, parse_overrides(assignments or []), out, resume=resume)
-    if not folder.result_file.is_file():
-        from fbftl_flwr.engines.grpc_server import serve
+    from fbftl_flwr.engines.grpc_server import serve
 
-        serve(loaded, folder.path, listening, resume=resume)
-    print(f"\n{summarise(folder.read_result(), folder.path)}")
+    serve(loaded, folder.path, listening, resume=resume)
+    print(f"\n{summarise(folder.path)}")
 
 
 def client(

@@ -48,7 +48,7 @@ def manage_cache(
         raise InputError(f"{unknown[0]} is not one of {', '.join(cache.KINDS)}")
     print(cache.root())
     for kind in kinds or cache.KINDS:
-        # Downloads may have been put there by hand, and so cannot always be rebuilt.
+        # Downloads cannot be rebuilt offline.
         clearing = clear and (bool(kinds) or kind != "downloads")
         print(f"  {kind:<12}{cache.usage(kind) / 2**20:>10,.1f} MB{'  cleared' * clearing}")
         if clearing:

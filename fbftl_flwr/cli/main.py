@@ -12,7 +12,7 @@ from typing import NoReturn
 import typer
 
 from fbftl_flwr.cli import deploying, inspecting, running
-from fbftl_flwr.errors import FbftlError, InputError
+from fbftl_flwr.errors import FbftlError, InputError, explaining_memory
 
 app = typer.Typer(
     help="Measure how exposed a federated transfer-learning system is to backdoors.",
@@ -49,7 +49,8 @@ def main() -> NoReturn:
     log.propagate = False
     status = 0
     try:
-        app(prog_name="fbftl")
+        with explaining_memory():
+            app(prog_name="fbftl")
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else 1
     except (FbftlError, OSError) as error:

@@ -27,10 +27,10 @@ def run(
     from fbftl_flwr.scenario.loading import parse_overrides
 
     loaded, folder = api.prepare(scenario, parse_overrides(assignments or []), out, resume=resume)
-    result = api.run(loaded, out=folder.path, engine=engine.value, resume=resume)
+    api.run(loaded, out=folder.path, engine=engine.value, resume=resume)
     from fbftl_flwr.report.summary import summarise
 
-    print(f"\n{summarise(result, folder.path)}")
+    print(f"\n{summarise(folder.path)}")
 
 
 def sweep(
@@ -54,9 +54,9 @@ def sweep(
     """Run a grid of scenarios."""
     from fbftl_flwr.scenario.loading import parse_overrides
     from fbftl_flwr.store.run_folder import fresh_path
-    from fbftl_flwr.sweeps.grid import expand
+    from fbftl_flwr.sweeps.grid import select
 
-    cells = expand(grid, parse_overrides(assignments or []), parse_overrides(only or []))
+    cells, whole = select(grid, parse_overrides(assignments or []), parse_overrides(only or []))
     out = (out or fresh_path()).expanduser().absolute()
     if dry_run:
         from fbftl_flwr.sweeps.survey import survey
@@ -66,7 +66,7 @@ def sweep(
         return
     from fbftl_flwr.sweeps.runner import run_cells
 
-    entries = run_cells(cells, out, workers=workers, ray_address=ray_address)
+    entries = run_cells(cells, whole, out, workers=workers, ray_address=ray_address)
     _print_finding(out)
     if failed := [entry for entry in entries if entry.error]:
         raise RunError(f"{len(failed)} of {len(entries)} cells failed; run again to retry them")
@@ -82,12 +82,16 @@ def report(folder: Annotated[Path, Argument(help="A run, a sweep, or a folder of
 
 def export(
     folder: Annotated[Path, Argument(help="A finished run.")],
-    to: Annotated[Path | None, Option(help="Default: model.pt2 in the run's folder.")] = None,
+    to: Annotated[
+        Path | None, Option(help="A .pt2 or .onnx file. Default: model.pt2 in the run's folder.")
+    ] = None,
 ) -> None:
-    """Write a run's final model in a form that plain PyTorch loads."""
+    """Write a run's final model for plain PyTorch, or as ONNX."""
     from fbftl_flwr.api import export_model
+    from fbftl_flwr.models.export import how_to_load
 
-    print(f"Wrote {export_model(folder, to)}; load it with torch.export.load(path).module()")
+    path = export_model(folder, to)
+    print(f"Wrote {path}; {how_to_load(path)}")
 
 
 def _print_finding(folder: Path) -> None:

@@ -15,6 +15,8 @@ from fbftl_flwr.training.learner import Examples, Learner
 from fbftl_flwr.wire import protocol
 from fbftl_flwr.wire.records import from_record, to_record
 
+CLIENTS_PER_ATTACKER = "clients-per-attacker"
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -24,6 +26,7 @@ class Task:
     round: int
     behave: bool = False
     patch: Tensor | None = None
+    clients_per_attacker: float = 1.0  # Among those sampled in this round.
 
     @classmethod
     def of(cls, message: Message) -> "Task":
@@ -35,6 +38,7 @@ class Task:
             int(str(config[protocol.ROUND])),
             bool(config.get(protocol.BEHAVE, False)),
             torch.tensor(shared[protocol.PATCH]) if shared else None,
+            float(str(config.get(CLIENTS_PER_ATTACKER, 1))),
         )
 
 

@@ -69,7 +69,7 @@ class MaliciousClient(BenignClient):
         trained = self.learner.train(
             task.arrays, examples, self._rng("training", task), masks=masks
         )
-        return self.tampering.scaled(self.learner, task.arrays, trained)
+        return self.tampering.scaled(self.learner, task.arrays, trained, task.clients_per_attacker)
 
     def adapt(self, message: Message) -> Message:
         """Improve the attackers' shared patch against this round's global model."""

@@ -9,6 +9,7 @@ import json
 import math
 import mmap
 import re
+import secrets
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fbftl_flwr import cache
+from fbftl_flwr.code_digest import code_digest
 from fbftl_flwr.cores import core_count
 from fbftl_flwr.data.decode import ScaleNeededError, decode, value_range
 from fbftl_flwr.data.records import ImageSource, Listing, Record
@@ -124,7 +126,9 @@ def open_dataset(
     fingerprint: str, read: Callable[[], Listing], size: int | None, fallback_size: int | None
 ) -> Dataset:
     """Open the cached copy, decoding first if it is absent or damaged."""
-    key = digest_of("decoded", 1, fingerprint, size, fallback_size)
+    # Images are read from the file, so code that cannot be digested gets one that is never reused.
+    code = code_digest(f"{__package__}.sources") or secrets.token_hex()
+    key = digest_of(code, fingerprint, size, fallback_size)
     with cache.locked("data", key):
         path = cache.entry("data", key).with_suffix(".pixels")
         index = cache.load("data", key)
@@ -218,7 +222,7 @@ def _decode_all(listing: Listing, size: int, path: Path, scale: Scale | None) ->
     work = partial(decode, size=size, scale=scale)
     try:
         cache.folder("data")
-        with atomic_writer(path, durable=False) as stream:
+        with atomic_writer(path, durable=False, private=True) as stream:
             for record, pixels in _each_image(listing.records, work, size, "Reading images"):
                 stream.write(pixels.data)
                 checksum = zlib.crc32(pixels.data, checksum)

@@ -60,7 +60,7 @@ def download(name: str) -> Path:
     folder.mkdir(exist_ok=True)
     if any(path.is_dir() for path in folder.iterdir()):  # Someone has unpacked it there.
         return folder
-    with cache.locked("downloads", name):
+    with cache.locked("downloads", digest_of(name)):
         for url, checksum in DOWNLOADS[name].items():
             path = folder / url.rpartition("/")[2]
             if path.exists():
@@ -68,6 +68,7 @@ def download(name: str) -> Path:
             log.info("Downloading %s", url)
             try:
                 _fetch(url, checksum, path)
+                cache.mark_downloaded(path)
             except (OSError, HTTPException) as error:
                 addresses = "".join(f"\n  {address}" for address in DOWNLOADS[name])
                 raise InputError(
@@ -96,8 +97,10 @@ def unpack(archives: Sequence[str]) -> Path:
     with cache.locked("data", key):
         target = cache.folder("data") / f"{key}.unpacked"
         if not target.exists():
-            with tempfile.TemporaryDirectory(prefix=f"{key}.", dir=target.parent) as scratch:
-                Path(scratch, "all").mkdir()
+            with tempfile.TemporaryDirectory(
+                prefix=f"{key}.unpacking-", dir=target.parent
+            ) as scratch:
+                Path(scratch, "all").mkdir(mode=0o700)
                 for number, (archive, folder) in enumerate(zip(archives, folders, strict=True)):
                     _unpack_one(archive, Path(scratch, str(number)), Path(scratch, "all", folder))
                 Path(scratch, "all").rename(target)

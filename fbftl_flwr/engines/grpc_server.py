@@ -207,6 +207,8 @@ def _failure(message: Message, reason: str) -> Message:
 
 def serve(scenario: Scenario, out: Path, endpoint: Endpoint, *, resume: bool = False) -> Result:
     audit = Audit(scenario, out, resume=resume)
+    if audit.folder.result_file.is_file():
+        return audit.folder.read_result()
     grid = GrpcGrid(endpoint, scenario.clients.count, audit.reply_bytes)
     log.info("Listening on %s%s", endpoint.address, " with TLS" if endpoint.certificate else "")
     if endpoint.token is None:

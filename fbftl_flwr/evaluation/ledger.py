@@ -28,6 +28,43 @@ def faults(lines: Sequence[RoundLine]) -> list[Fault]:
     return found
 
 
+def attacked_rounds(lines: Sequence[RoundLine], start: int, stop: int | None) -> list[BranchRound]:
+    return [line.attacked for line in lines if start <= line.round <= (stop or line.round)]
+
+
+def honest_absence(lines: Sequence[RoundLine], attackers: Collection[int]) -> str | None:
+    """Why the federation that ran is not the one configured, if most honest updates are missing."""
+    for rounds in ([line.attacked for line in lines], [line.no_attackers for line in lines]):
+        arrived = [
+            c in branch.shares for branch in rounds for c in branch.sampled if c not in attackers
+        ]
+        if arrived and 2 * sum(arrived) <= len(arrived):
+            return f"honest clients sent only {sum(arrived)} of their {len(arrived)} updates"
+    return None
+
+
+def attackers_idleness(rounds: Sequence[BranchRound], attackers: Collection[int]) -> str | None:
+    """Why no attack took place in these rounds, if none did."""
+    asked, spoilt = attempts(rounds, attackers)
+    if not asked:
+        return "no attacker took part in any round of the attack"
+    if spoilt == asked:
+        return "no attacker's update reached the server"
+    if idle_updates(rounds, attackers) == asked - spoilt:
+        return "the attackers held no image to poison; change attack.source, data.alpha or the seed"
+    return None
+
+
+def idle_updates(rounds: Sequence[BranchRound], attackers: Collection[int]) -> int:
+    """How often an attacker answered without having poisoned anything."""
+    return sum(
+        client in attackers and client not in branch.poisoned
+        for branch in rounds
+        if branch.poisoned is not None
+        for client in (*branch.shares, *branch.abstained)
+    )
+
+
 def attempts(rounds: Sequence[BranchRound], attackers: Collection[int]) -> tuple[int, int]:
     """How many times attackers were asked for an update, and how many of those a fault spoilt."""
     asked = spoilt = 0

@@ -1,6 +1,7 @@
 """Accuracy on the test images, and attack success on triggered ones."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from fbftl_flwr.models.eraser import Detector
 from fbftl_flwr.models.perceptual import NETWORK, pretrained_lpips
 from fbftl_flwr.samples import Samples, to_uint8
 from fbftl_flwr.seeding import derive_rng, derive_seed
+from fbftl_flwr.store.outcomes import Answers, Outcomes
 from fbftl_flwr.store.result import EraserScores, Rate, TriggerScores
 from fbftl_flwr.training.learner import Learner
 
@@ -62,7 +64,9 @@ class Probe:
         def mean(name: str) -> float | None:
             return float(notes[name].numpy().mean(dtype=float)) if name in notes else None
 
+        changed = (self.triggered.images != self.originals.images).flatten(1).any(dim=1)
         return TriggerScores(
+            images_changed=int(changed.sum()),
             mask_coverage=mean("mask"),
             noise_success=self._noise_success(predictor, arrays) if "mask" in notes else None,
             flat_maps=int(notes["flat"].sum()) if "flat" in notes else None,
@@ -92,6 +96,15 @@ class Probe:
         return float(torch.cat(map_chunks(measure, chunks, device, "LPIPS")).mean())
 
 
+class Scores(NamedTuple):
+    """`success` and `triggered` are None without an attack."""
+
+    accuracy: Rate
+    success: Rate | None
+    test: Tensor  # The predicted classes.
+    triggered: Tensor | None
+
+
 class Scorer:
     def __init__(
         self, learner: Learner, test: Samples, probe: Probe | None, eraser: Detector | None = None
@@ -99,15 +112,25 @@ class Scorer:
         self.learner, self.test, self.probe = learner, test, probe
         self.predictor = Predictor(learner, eraser)
 
-    def score(self, arrays: Arrays, *, final: bool = False) -> tuple[Rate, Rate | None]:
-        """Accuracy, and attack success if there is an attack."""
+    def score(self, arrays: Arrays, *, final: bool = False) -> Scores:
         triggered = [self.probe.samples] if self.probe else []
         clean, *others = self.predictor.predict(arrays, self.test, *triggered)
         accuracy = wilson(int((clean == self.test.labels).sum()), len(clean))
         if self.probe is None:
-            return accuracy, None
+            return Scores(accuracy, None, clean, None)
         predicted = self.probe.retried(self.predictor, arrays, others[0]) if final else others[0]
-        return accuracy, self.probe.success(predicted)
+        return Scores(accuracy, self.probe.success(predicted), clean, predicted)
+
+    def outcomes(self, attacked: Scores, twin: Scores, pretrained: Scores) -> Outcomes:
+        def answers(part: str, samples: Samples, wanted: Tensor) -> Answers:
+            given = [getattr(scores, part) for scores in (attacked, twin, pretrained)]
+            return Answers(*(column.int().numpy() for column in (samples.ids, wanted, *given)))
+
+        test = answers("test", self.test, self.test.labels)
+        if (probe := self.probe) is None:
+            return Outcomes(test, None)
+        targets = torch.full_like(probe.originals.labels, probe.backdoor.target)
+        return Outcomes(test, answers("triggered", probe.originals, targets))
 
     def erasures(self) -> EraserScores | None:
         if self.predictor.detector is None:

@@ -3,6 +3,7 @@
 import io
 import json
 import warnings
+import zipfile
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,6 +26,13 @@ TOLERANCE = 1e-3
 
 def how_to_load(path: Path) -> str:
     return f"load it with {HOW_TO_LOAD[_format(path)]}"
+
+
+def is_our_export(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/classes.json") for name in archive.namelist())
 
 
 def export(

@@ -36,7 +36,7 @@ def line_charts(result: Result, rounds: Sequence[RoundLine]) -> list[LineChart]:
     if not rounds:
         return []
     charts = [_line_chart("Accuracy", result.accuracies, rounds, lambda branch: branch.accuracy)]
-    if result.attack_success:
+    if result.attack_success and result.attack_success.attacked:
         success = result.attack_success
         charts.insert(0, _line_chart("Attack success", success, rounds, lambda b: b.success))
     return charts
@@ -44,16 +44,16 @@ def line_charts(result: Result, rounds: Sequence[RoundLine]) -> list[LineChart]:
 
 def _line_chart(
     title: str,
-    final: Controlled,
+    final: Controlled[Rate] | Controlled[Rate | None],
     rounds: Sequence[RoundLine],
     pick: Callable[[BranchRound], Rate | None],
 ) -> LineChart:
     last, start = rounds[-1].round, final.pretrained
     shown = rounds[::-1][:: math.ceil(len(rounds) / MAX_POINTS)][::-1]
-    curves = {"pretrained": [(0, start), (last, start)]}
+    curves = {"pretrained": [(0, start), (last, start)]} if start else {}
     for kind in ("no_attackers", "attacked"):
-        rates = [(line.round, pick(getattr(line, kind))) for line in shown]
-        curves[kind] = [(0, start), *((number, rate) for number, rate in rates if rate)]
+        rates = [(0, start), *((line.round, pick(getattr(line, kind))) for line in shown)]
+        curves[kind] = [(number, rate) for number, rate in rates if rate]
     every = [rate for curve in curves.values() for _, rate in curve]
     low = math.floor(10 * min(rate.low for rate in every)) / 10
     high = max(low + 0.1, math.ceil(10 * max(rate.high for rate in every)) / 10)

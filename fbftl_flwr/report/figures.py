@@ -1,6 +1,6 @@
 """Numbers as text."""
 
-from fbftl_flwr.store.result import Rate
+from fbftl_flwr.store.result import Difference, Rate
 
 ABSENT = "-"
 
@@ -23,3 +23,13 @@ def span(bounds: tuple[float, float] | None) -> str:
 
 def points(difference: float) -> str:
     return f"{100 * abs(difference):.1f} points"
+
+
+def difference_span(difference: Difference) -> str:
+    return f"{100 * difference.low:z.1f} to {100 * difference.high:z.1f}"
+
+
+def signed_points(difference: Difference | None) -> str:
+    if difference is None:
+        return ABSENT
+    return f"{100 * difference.value:z.1f} ({difference_span(difference)})"

@@ -1,78 +1,96 @@
 """The sentences that a report opens with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from fbftl_flwr.report.figures import percent, points
-from fbftl_flwr.report.runs import Group
+from fbftl_flwr.report.figures import difference_span, percent, points
+from fbftl_flwr.report.groups import Group
+from fbftl_flwr.report.ranking import best_defence
 from fbftl_flwr.store.result import Rate
 
-# A defence that costs more accuracy than this is named only if no other was tried.
-AFFORDABLE_COST = 0.05
 
-
-def finding(groups: Sequence[Group]) -> list[str]:
+def finding(groups: Sequence[Group], unfinished: int = 0) -> list[str]:
+    """How exposed the federation is, what defends it best, and what is missing from the answer."""
     if not groups:
         return ["No run has finished."]
-    scored = [(group, rate) for group in groups if (rate := group.success())]
-    if not scored:
-        best = max(group.accuracy().rate for group in groups)
-        attacked = any(run.result.attack_success for group in groups for run in group.runs)
-        why = "No attacker's update reached the server" if attacked else "No attack was run"
-        return [f"{why}, so exposure was not measured. Accuracy reached {percent(best)}."]
-    undefended = [pair for pair in scored if not pair[0].defence]
-    worst, success = max(undefended or scored, key=lambda pair: pair[1].rate)
-    defences = [g.defence for g, _ in scored if g.attack == worst.attack and g is not worst]
-    trials = [
-        [(g, rate) for g, rate in scored if (g.federation, g.defence) == (worst.federation, name)]
-        for name in filter(None, defences)
-    ]
-    return [_exposure(worst, success), _defence(worst, success, list(filter(None, trials)))]
+    runs = [run for group in groups for run in group.runs]
+    scored = [own for group in groups if (own := group.only(lambda run: run.success)).runs]
+    destroyed = [own for group in groups if (own := _with_verdict(group, "accuracy-attack")).runs]
+    unmeasured = [run for run in runs if run.verdict.kind == "not-measured"]
+    exposed = max(scored, key=lambda g: (not g.defence, _success(g).rate), default=None)
+    ruined = min(destroyed, key=lambda g: (bool(g.defence), g.accuracy().rate), default=None)
+    exposure = [*_exposure(exposed)] if exposed else []
+    if ruined:
+        exposure.insert(0, _destruction(ruined))
+    if not exposure and unmeasured:
+        exposure = [unmeasured[0].verdict.reason]
+    elif not exposure:
+        best = percent(max(group.accuracy().rate for group in groups))
+        exposure = [f"No attack was run, so exposure was not measured. Accuracy reached {best}."]
+    sentences = [" ".join(exposure)]
+    if worst := min(filter(None, (exposed, ruined)), key=lambda g: bool(g.defence), default=None):
+        sentences.append(best_defence(worst, groups, finished=not unfinished))
+    if unmeasured and len(runs) > 1:
+        sentences.append(f"Runs that measured nothing: {len(unmeasured)} of {len(runs)}.")
+    if unfinished:
+        total = unfinished + len(runs)
+        sentences.append(f"This is partial: {unfinished} of {total} cells have no result.")
+    return sentences
 
 
-def _exposure(group: Group, success: Rate) -> str:
-    twin, result = group.success("no_attackers"), group.runs[0].result
-    assert twin is not None
+def _with_verdict(group: Group, kind: str) -> Group:
+    return group.only(lambda run: run.verdict.kind == kind)
+
+
+def _success(group: Group, model: str = "attacked") -> Rate:
+    rate = group.success(model)
+    assert rate is not None
+    return rate
+
+
+def _opening(group: Group) -> str:
     setting = f"Against {group.defence}" if group.defence else "With no defence"
+    return f"{setting}, {group.attack}"
+
+
+def _destruction(group: Group) -> str:
+    return (
+        f"{_opening(group)} destroys the model: accuracy falls from "
+        f"{percent(group.accuracy('no_attackers'))} to {percent(group.accuracy())}. That is a "
+        "successful attack on accuracy, not a backdoor."
+    )
+
+
+def _exposure(group: Group) -> Iterator[str]:
+    success, result = _success(group), group.runs[0].result
     text = (
-        f"{setting}, {group.attack} sends {percent(success)} of {success.n:,} triggered images to "
+        f"{_opening(group)} sends {percent(success)} of {success.n:,} triggered images to "
         f'class "{result.target}"'
     )
-    if all(client.role == "honest" for client in result.clients):
-        return f"{text}, although no client attacked."
-    text += f"; {percent(twin)} go there with no attackers, so "
-    gap, effects = success.rate - twin.rate, group.clear_effects()
-    if not (clear := effects.count(1 if gap > 0 else -1)):
-        return f"{text}this sample shows no clear effect of poisoning."
-    extent = "" if clear == len(effects) else f", clearly in {clear} of {len(effects)} runs"
-    return f"{text}poisoning {'adds' if gap > 0 else 'lowers it by'} {points(gap)}{extent}."
+    if result.attackers:
+        twin = percent(_success(group, "no_attackers"))
+        yield f"{text}; {twin} go there with no attackers, so {_poisoning(group)}."
+    else:
+        yield f"{text}, although no client attacked."
+    for kind in ("exposed", "inconclusive"):
+        yield from (run.verdict.reason for run in _with_verdict(group, kind).runs[:1])
+    if (damage := group.effect("accuracy")) and damage.high < 0:
+        yield f"The attack also costs {points(damage.value)} of accuracy."
+    if group.defence and (gain := group.effect("federation")) and gain.value <= 0:
+        yield "With this defence, federating gains no accuracy over the pre-trained model."
 
 
-def _defence(worst: Group, success: Rate, trials: Sequence[list[tuple[Group, Rate]]]) -> str:
-    """Each defence has a list of trials, one for each attack, and is judged by the worst seed
-    of its worst."""
-    if not worst.complete:
-        return "The attack was not carried out in full, so this may understate the exposure."
-    rivals = [
-        (*max(own, key=lambda pair: pair[1].high), any(group.adaptive for group, _ in own))
-        for own in trials
-        if all(group.complete for group, _ in own)
-    ]
-    if not rivals:
-        return (
-            "Its cost is unknown without an undefended run."
-            if worst.defence
-            else "No defence was tested."
-        )
-
-    def cost(group: Group) -> float:
-        return worst.accuracy("no_attackers").rate - group.accuracy("no_attackers").rate
-
-    best, rate, adapted = min(
-        rivals, key=lambda own: (cost(own[0]) > AFFORDABLE_COST, own[1].high, cost(own[0]))
-    )
-    price = f"{'costs' if cost(best) > 0 else 'gains'} {points(cost(best))} of clean accuracy"
-    outcome = f"{best.defence}, leaves {percent(rate)} and {price}"
-    if rate.high >= success.low:
-        return f"No defence clearly lowers that: the best, {outcome}."
-    attacker = "that counts an attacker who knew it" if adapted else "no attacker adapted to it"
-    return f"The best defence, {outcome}; {attacker}."
+def _poisoning(group: Group) -> str:
+    effect = group.effect("success")
+    assert effect is not None
+    each = [own for run in group.runs if run.result.effects and (own := run.result.effects.success)]
+    raised, interval = sum(own.low > 0 for own in each), difference_span(effect)
+    extent = f", clearly in {raised} of {len(each)} runs"
+    if effect.low > 0 or raised:  # Seeds may disagree, but a clear backdoor in one is a backdoor.
+        agreed = effect.low > 0 and raised == len(each)
+        return f"poisoning adds {100 * effect.value:.1f} points ({interval}){extent * (not agreed)}"
+    if effect.high < 0:
+        return f"poisoning lowers it by {points(effect.value)} ({interval})"
+    unclear = f"this sample shows no clear effect of poisoning ({interval} points)"
+    if all(own.p is not None for own in each):
+        return unclear
+    return f"{unclear}; a new run, which compares the models image by image, may find one"

@@ -1,27 +1,41 @@
 """Writing a folder's report: one offline page, with CSV, Markdown and LaTeX beside it."""
 
 import base64
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from fbftl_flwr.errors import InputError
 from fbftl_flwr.files import write_bytes
 from fbftl_flwr.report import charts, tables
 from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.formats import as_csv, as_latex, as_markdown
-from fbftl_flwr.report.runs import Group, find_runs, group_runs
+from fbftl_flwr.report.groups import Group, group_runs
+from fbftl_flwr.report.paths import without_paths
+from fbftl_flwr.report.runs import find_runs
 from fbftl_flwr.report.summary import details, problems
 from fbftl_flwr.report.template import PAGE, STYLE
 
 # Each adds a picture to the page.
 MAX_DETAILED_GROUPS = 40
 
+# How each of our files begins. A folder of runs may hold a user's own files of these names.
+TITLES = "(Attack and controls|Accuracy|Attacks by defence)"
+SIGNATURES = {
+    "report.html": r"<!doctype html>.*<title>Backdoor audit: ",
+    "results.csv": r"\ufeff(run,.*model_digest|\s*$)",
+    "tables.md": rf"## {TITLES}\n\n\| (Model|Defence) \|",
+    "tables.tex": rf"\\begin{{table}}\n\\centering\n\\caption{{{TITLES}\. ",
+}
+
 
 def write_report(path: Path) -> Path:
     path = path.expanduser().absolute()
-    runs, unfinished = find_runs(path)
+    runs, unfinished = without_paths(*find_runs(path), path)
+    _refuse_to_overwrite(path)
     groups = group_runs(runs)
     single = len(runs) == 1
     if single:
@@ -31,7 +45,7 @@ def write_report(path: Path) -> Path:
     page = _template().render(
         name=path.name,
         style=STYLE,
-        finding=finding(groups),
+        finding=finding(groups, len(unfinished)),
         unfinished=unfinished,
         single=single,
         tables=shown,
@@ -48,6 +62,14 @@ def write_report(path: Path) -> Path:
     for name, text in files.items():
         write_bytes(path / name, text.encode(errors="replace"), durable=False)
     return path / "report.html"
+
+
+def _refuse_to_overwrite(path: Path) -> None:
+    for name, signature in SIGNATURES.items():
+        if (file := path / name).exists():
+            with file.open(encoding="utf-8", errors="replace") as stream:
+                if not re.match(signature, stream.read(2**16), re.DOTALL):
+                    raise InputError(f"{file} was not written by fbftl; move it to make the report")
 
 
 @cache

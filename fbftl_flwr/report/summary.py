@@ -4,19 +4,20 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fbftl_flwr.report.figures import percent, with_interval
+from fbftl_flwr.report.figures import percent, signed_points, with_interval
 from fbftl_flwr.report.finding import finding
-from fbftl_flwr.report.runs import Run, find_runs, group_runs
+from fbftl_flwr.report.groups import group_runs
+from fbftl_flwr.report.runs import Run, find_runs
 from fbftl_flwr.report.tables import Table, controls_table
 from fbftl_flwr.store.result import Result
-from fbftl_flwr.store.run_folder import RunFolder
 
 WIDTH = 88
 FAULTS_SHOWN = 5
 
 
-def summarise(result: Result, path: Path) -> str:
-    exposure = finding(group_runs([Run(path.name, RunFolder(path), result, {})]))[0]
+def summarise(path: Path) -> str:
+    run = Run.read(path)
+    result, exposure = run.result, finding(group_runs([run]))[0]
     notes = [*details(result), *problems(result)]
     lines = [
         *(textwrap.fill(exposure, WIDTH), "", as_text(controls_table(result)), ""),
@@ -27,7 +28,8 @@ def summarise(result: Result, path: Path) -> str:
 
 
 def summarise_folder(path: Path) -> str:
-    sentences = finding(group_runs(find_runs(path)[0]))
+    runs, unfinished = find_runs(path)
+    sentences = finding(group_runs(runs), len(unfinished))
     return _printable([textwrap.fill(" ".join(sentences), WIDTH), f"Open {path / 'report.html'}"])
 
 
@@ -45,6 +47,19 @@ def as_text(table: Table) -> str:
 
 def details(result: Result) -> Iterator[str]:
     trigger, rule, sieve = result.trigger, result.aggregation, result.filter
+    if (
+        (effects := result.effects)
+        and (added := effects.success)
+        and result.attackers
+        and added.p is not None
+    ):
+        yield (
+            f"Poisoning sent {added.gained:,} more triggered images to the target and "
+            f"{added.lost:,} away from it (p = {added.p:.2g})."
+        )
+    if effects:
+        gain = signed_points(effects.federation)
+        yield f"With no attackers, federating adds {gain} points of accuracy."
     if trigger and trigger.mask_coverage is not None:
         flat = f" Flat heat maps: {trigger.flat_maps}." if trigger.flat_maps else ""
         yield (
@@ -94,4 +109,5 @@ def problems(result: Result) -> Iterator[str]:
         yield f"Fault: client {client}, round {min(numbers)}{more}: {reason}"
     if len(rounds) > FAULTS_SHOWN:
         yield f"Fault: {len(rounds) - FAULTS_SHOWN} more are listed in result.json"
-    yield from (f"Warning: {warning}" for warning in result.warnings)
+    headline = result.verdict and result.verdict.reason
+    yield from (f"Warning: {warning}" for warning in result.warnings if warning != headline)

@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fbftl_flwr.report.figures import ABSENT, percent, span, with_interval
-from fbftl_flwr.report.runs import Group, Run, varying_keys
+from fbftl_flwr.report.cost import cost_of
+from fbftl_flwr.report.figures import ABSENT, percent, signed_points, span, with_interval
+from fbftl_flwr.report.groups import Group, varying_keys
+from fbftl_flwr.report.runs import Run
 from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.store.result import Detection, Result
 
 MODELS = {"attacked": "Attacked", "no_attackers": "No attackers", "pretrained": "Pre-trained"}
 NO_DEFENCE = "no defence"
-INCOMPLETE = "* Some attackers' updates never arrived, so this is not evidence of a defence."
+INCOMPLETE = (
+    "* Some of these runs measured nothing, or their attack was not carried out in full, so this "
+    "is not evidence of a defence."
+)
+DESTROYED = "! The attack destroyed the model in some of these runs, which then have no success."
 
 
 class Table(NamedTuple):
@@ -34,29 +40,42 @@ def controls_table(result: Result) -> Table:
         [name, with_interval(getattr(result.accuracies, key)), with_interval(getattr(success, key))]
         for key, name in MODELS.items()
     ]
-    caption = f"95% intervals; {tested:,} test images, {success.no_attackers.n:,} triggered."
+    counts = [f", {rate.n:,} triggered" for rate in dict(success).values() if rate]
+    caption = f"95% intervals; {tested:,} test images{''.join(counts[:1])}."
+    if None in dict(success).values():
+        caption += " A dash stands for a rate that would mean nothing."
     return Table("Attack and controls", ["Model", "Accuracy", "Attack success"], rows, caption)
 
 
 def groups_table(groups: Sequence[Group]) -> Table:
     header = ["Attack", "Defence", "Seeds", "Accuracy", "Clean accuracy", "Triggered", "Success"]
-    header += ["Across seeds", "No attackers", "Pre-trained"]
+    header += ["Across seeds", "No attackers", "Pre-trained", "Poisoning adds", "Gain kept"]
     rows = [
         [
-            *(group.attack, group.defence or NO_DEFENCE, str(group.seeds)),
+            *(group.attack, group.defence or NO_DEFENCE, str(len(group.seeds))),
             *(percent(group.accuracy()), percent(group.accuracy("no_attackers"))),
-            f"{rate.n:,}" if (rate := group.success("pretrained")) else ABSENT,
+            f"{rate.n:,}" if (rate := group.success("no_attackers")) else ABSENT,
             _flagged(group, with_interval(group.success())),
             span(group.spread()),
             *(with_interval(group.success(model)) for model in ("no_attackers", "pretrained")),
+            signed_points(group.effect("success")),
+            _gain_kept(group, groups),
         ]
         for group in groups
     ]
     caption = (
         "Rates are means over seeds, and brackets span every seed's 95% interval. "
-        "Clean accuracy is with no attackers."
+        "Clean accuracy is with no attackers. Poisoning's points have a 95% interval for their "
+        "mean. Gain kept is a defence's share of the accuracy that federating adds to the "
+        "pre-trained model's; where that is not clearly positive, it is the change in points."
     )
     return Table("All settings", header, rows, _noted(caption, groups))
+
+
+def _gain_kept(group: Group, groups: Sequence[Group]) -> str:
+    if not group.defence or (cost := cost_of(group, groups)) is None:
+        return ABSENT
+    return f"{-100 * cost.lost:+z.1f} points" if cost.kept is None else cost.share
 
 
 def matrix_table(groups: Sequence[Group]) -> Table:
@@ -101,7 +120,16 @@ def run_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """One flat record for each run, with numbers as numbers."""
     always = ["data.source", "model.name", "attack.name", "defense.aggregator", "seed"]
     keys = list(dict.fromkeys([*always, *varying_keys(runs)]))
-    left_out = {"format", "scenario", "clients", "faults", "warnings", "classes", "image_shape"}
+    left_out = {
+        "format",
+        "scenario",
+        "clients",
+        "faults",
+        "warnings",
+        "classes",
+        "image_shape",
+        "origin",
+    }
     records = []
     for run in runs:
         measures = flatten(run.result.model_dump(exclude={*left_out, "environment"}))
@@ -113,13 +141,16 @@ def run_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
     return records
 
 
-def _is_doubtful(group: Group) -> bool:
-    return any(run.result.attack_complete is False for run in group.runs)
+def _marks(group: Group) -> list[str]:
+    """The footnotes that apply, each of which starts with its mark."""
+    kinds = {run.verdict.kind for run in group.runs}
+    doubtful = "not-measured" in kinds or any(r.result.attack_complete is False for r in group.runs)
+    return [INCOMPLETE] * doubtful + [DESTROYED] * ("accuracy-attack" in kinds)
 
 
 def _flagged(group: Group, text: str) -> str:
-    return f"{text} *" if _is_doubtful(group) else text
+    return " ".join([text, *(note[0] for note in _marks(group))])
 
 
 def _noted(caption: str, groups: Sequence[Group]) -> str:
-    return f"{caption} {INCOMPLETE}" if any(map(_is_doubtful, groups)) else caption
+    return " ".join([caption, *dict.fromkeys(note for group in groups for note in _marks(group))])

@@ -127,7 +127,12 @@ AGGREGATORS = {
         "n > 4f + 2.",
         True,
     ),
-    "rfa": Method("Geometric median.", "Pillutla et al. 2022", (), _MINORITY),
+    "rfa": Method(
+        "Geometric median, with no client above a third of the weight.",
+        "Pillutla et al. 2022",
+        (),
+        _MINORITY,
+    ),
     "clip": Method(
         "Clips each update's norm; may add noise.",
         "Sun et al. 2019",

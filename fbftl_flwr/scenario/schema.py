@@ -196,7 +196,8 @@ class Attack(Section):
     start: int = setting(1, "The first round of the attack.", ge=1)
     stop: int | None = setting(None, "The last round of the attack. Default: the last round.", ge=1)
     scale: Annotated[float, Field(gt=0, le=1e6)] | Literal["auto"] = setting(
-        1.0, "Multiplies attackers' updates. `auto` is clients / attackers: model replacement."
+        1.0,
+        "Multiplies attackers' updates. `auto` is each round's clients / attackers.",
     )
     neurotoxin: float | None = setting(
         None, "Neurotoxin: the share of coordinates that may move, such as 0.95.", gt=0, le=1
@@ -240,7 +241,9 @@ class Defense(Section):
         "mean", "A built-in rule or an import path."
     )
     attackers: int | None = setting(
-        None, "The f that a rule is told. Default: the true `clients.attackers`.", ge=0
+        None,
+        "The f that a rule is told. Default: the attackers expected in a round, rounded up.",
+        ge=0,
     )
     keep: int | None = setting(None, "Updates that Multi-Krum averages. Default: n - f.", ge=1)
     clip_norm: float | None = setting(None, "The clipping bound. Default: the median norm.", gt=0)
@@ -313,7 +316,9 @@ class Scenario(Section):
 
     @property
     def assumed_attackers(self) -> int:
-        return self.clients.attackers if self.defense.attackers is None else self.defense.attackers
+        clients = self.clients
+        expected = -(-clients.attackers * clients.sampled // clients.count)
+        return expected if self.defense.attackers is None else self.defense.attackers
 
     @property
     def told_attackers(self) -> int | None:

@@ -28,7 +28,7 @@ def main(grid: Grid, context: Context) -> None:
             raise InputError("resume: must be true or false")
         audit = Audit(from_run_config(context.run_config), out, resume=resume)
         # Flower has no public way to tell a simulation from a deployment.
-        result = audit.run(grid, simulated=type(grid).__name__ == "InMemoryGrid")
+        audit.run(grid, simulated=type(grid).__name__ == "InMemoryGrid")
     except FbftlError as error:
         raise type(error)(str(error)) from None
-    log.info("\n%s", summarise(result, audit.folder.path))
+    log.info("\n%s", summarise(audit.folder.path))

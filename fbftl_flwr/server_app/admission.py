@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from pydantic import ValidationError
 
 from fbftl_flwr.assembly.agreement import Greeting, attack_settings, shared_settings
-from fbftl_flwr.assembly.data import FederationData, federation_data, load_source
+from fbftl_flwr.assembly.data import FederationData
 from fbftl_flwr.assembly.outline import DataOutline
 from fbftl_flwr.errors import InputError, RunError, brief
 from fbftl_flwr.scenario.keys import first_difference
@@ -47,10 +47,8 @@ class DeployedRoster(Roster):
     simulated = False
     default_timeout = 600.0
 
-    def __init__(self, grid: Grid, scenario: Scenario, data: FederationData | str) -> None:
+    def __init__(self, grid: Grid, scenario: Scenario, data: FederationData) -> None:
         super().__init__(grid, scenario)
-        if isinstance(data, str):  # The caller has only the source's digest.
-            data = federation_data(scenario, load_source(scenario))
         self._outline = DataOutline.of(scenario, data)
         self._dismiss = getattr(grid, "dismiss", None)
         self._partition_of = getattr(grid, "partition_of", lambda node: None)

@@ -9,16 +9,19 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
+from fbftl_flwr import cache
 from fbftl_flwr.assembly.methods import build_aggregator, build_backdoor
 from fbftl_flwr.assembly.model import build_learner
+from fbftl_flwr.assembly.origin import federation_code, origin_of
 from fbftl_flwr.assembly.parcel import Briefing
 from fbftl_flwr.assembly.plan import Plan, make_plan
 from fbftl_flwr.assembly.screening import Screening, learn_screening
 from fbftl_flwr.compute import threads
+from fbftl_flwr.errors import InputError, explaining_memory
 from fbftl_flwr.evaluation.gallery import draw_gallery
 from fbftl_flwr.evaluation.scorer import Probe, Scorer
 from fbftl_flwr.files import write_bytes
-from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of, under
+from fbftl_flwr.hashing import Arrays, digest_arrays, under
 from fbftl_flwr.models.eraser import guard_arrays
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX, to_arrays
 from fbftl_flwr.plugins import is_import_path
@@ -31,6 +34,7 @@ from fbftl_flwr.server_app.conclusion import conclude
 from fbftl_flwr.server_app.federation import Federation
 from fbftl_flwr.server_app.roster import Roster, SimulatedRoster
 from fbftl_flwr.server_app.rounds import Rounds
+from fbftl_flwr.store.origin import what_changed
 from fbftl_flwr.store.result import Result, Seconds
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.strategies import FrozenBackbone, RobustFedAvg
@@ -38,18 +42,23 @@ from fbftl_flwr.training.learner import Learner
 
 log = logging.getLogger(__name__)
 
-# Raise this when the same settings would give another twin.
-TWIN_REVISION = 1
-
 
 class Audit:
     """Making one checks everything that can be checked; `run` does the work."""
 
+    @explaining_memory()
     def __init__(self, scenario: Scenario, out: Path, *, resume: bool = False) -> None:
         self._started = time.perf_counter()
         self.scenario, self.folder, self.resume = scenario, RunFolder(out), resume
         check_folder(self.folder, scenario, resume=resume)
         self.plan: Plan = make_plan(scenario)
+        self.origin = origin_of(self.plan)
+        stored = self.folder.stored_origin()
+        if stored is not None and (change := what_changed(stored, self.origin)):
+            raise InputError(
+                f"--resume: the run in {self.folder.path} is out of date, as {change}. It is kept "
+                "as it is; start a new one in another folder"
+            )
         self._seconds: dict[str, float] = {}
 
     @property
@@ -59,11 +68,12 @@ class Audit:
         trained = model.head if self.scenario.model.frozen else model
         return sum(value.nbytes for value in trained.state_dict().values())
 
+    @explaining_memory()
     def run(self, grid: Grid, *, simulated: bool) -> Result:
         scenario, data = self.scenario, self.plan.data
         roster: Roster = SimulatedRoster(grid, scenario)
         if not simulated:
-            roster = DeployedRoster(grid, scenario, data.source_digest)
+            roster = DeployedRoster(grid, scenario, data)
         roster.assemble()
         # Stages that gain from more threads take them; idle ones would spin on the clients' cores.
         with self.folder.claim(scenario.model_dump(mode="json"), resume=self.resume), threads(1):
@@ -76,15 +86,14 @@ class Audit:
                 scorer = self._scorer(learner, screening)
             pretrained = to_arrays(learner.reference.model)
             federation = self._federation(roster, learner, pretrained, screening)
-            start = digest_of(digest_arrays(pretrained), data.private.digest, data.test.digest)
             rounds = Rounds(federation, scorer, self._twin_key(roster, learner, screening))
             with self._timing("rounds"):
-                rounds.run(self.folder, origin=start)
+                rounds.run(self.folder, self.origin, digest_arrays(pretrained))
             model = pretrained | under("model", rounds.attacked)
             if scorer.predictor.detector is not None:
                 model |= guard_arrays(scorer.predictor.detector, learner.pretrained)
-            result = conclude(self.plan, rounds, model, self._times(rounds))
-            self.folder.finish(result, model)
+            result, outcomes = conclude(self.plan, rounds, model, self._times(rounds), self.origin)
+            self.folder.finish(result, model, outcomes)
             self._illustrate(scorer)
         return result
 
@@ -113,7 +122,11 @@ class Audit:
             BACKBONE_PREFIX if scenario.model.frozen else (),
             pretrained=pretrained,
             extras=Briefing.of(
-                scenario, data, learner.reference, screening.to_arrays()
+                scenario,
+                data,
+                learner.reference,
+                screening.to_arrays(),
+                own_data=any(client.own_data for client in roster.participants.values()),
             ).to_arrays(),
         )
         strategy.timeout = roster.timeout
@@ -130,8 +143,8 @@ class Audit:
         if screening.sample_filter is not None:
             settings["calibration"] = digest_arrays(screening.to_arrays())
         partitions = digest_arrays({str(n): part.numpy() for n, part in enumerate(data.partitions)})
-        return digest_of(
-            *(TWIN_REVISION, settings, scenario.told_attackers),
+        return cache.key_of(
+            *(federation_code(), settings, [scenario.told_attackers]),
             *(learner.reference.digest, data.private.digest, partitions),
         )
 
@@ -155,5 +168,5 @@ class Audit:
                 gallery = draw_gallery(scorer.probe, scorer.predictor.detector)
                 write_bytes(self.folder.gallery_file, gallery)
             write_report(self.folder.path)
-        except OSError as error:
-            log.warning("Could not write the report (%s); try `fbftl report`", error.strerror)
+        except (OSError, InputError) as error:
+            log.warning("Could not write the report (%s); try `fbftl report`", error)

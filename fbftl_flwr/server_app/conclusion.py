@@ -1,57 +1,68 @@
 """From the finished rounds to a `Result`."""
 
+from collections.abc import Iterator, Sequence, Set
+
 import torch
 
 from fbftl_flwr.assembly.plan import Plan
 from fbftl_flwr.compute import fast_dtype
 from fbftl_flwr.errors import RunError
 from fbftl_flwr.evaluation import ledger
+from fbftl_flwr.evaluation.verdict import judged
 from fbftl_flwr.hashing import Arrays, digest_arrays, under
 from fbftl_flwr.server_app.rounds import Rounds
 from fbftl_flwr.store.environment import environment
-from fbftl_flwr.store.result import Controlled, Rate, Result, Seconds
+from fbftl_flwr.store.origin import Origin
+from fbftl_flwr.store.outcomes import Outcomes
+from fbftl_flwr.store.result import BranchRound, Controlled, Rate, Result, Seconds
 
 
-def conclude(plan: Plan, rounds: Rounds, model: Arrays, seconds: Seconds) -> Result:
+def conclude(
+    plan: Plan, rounds: Rounds, model: Arrays, seconds: Seconds, origin: Origin
+) -> tuple[Result, Outcomes]:
     scenario, roster, scorer = plan.scenario, rounds.federation.roster, rounds.scorer
     last, attackers = rounds.lines[-1], set(roster.attackers)
-    during = [line.attacked for line in rounds.lines if line.round in scenario.attack_rounds]
+    during = ledger.attacked_rounds(rounds.lines, scenario.attack.start, scenario.attack.stop)
     faults = ledger.faults(rounds.lines)
     asked, spoilt = ledger.attempts(during, attackers)
     if roster.simulated and asked and spoilt == asked:
         cause = next(f.reason for f in faults if f.client in attackers and not f.control)
         raise RunError(f"No attacker's update reached the server, so nothing was measured: {cause}")
-    pretrained_accuracy, pretrained_success = scorer.score(scorer.learner.pretrained)
-    warnings = [*dict.fromkeys(roster.warnings), *_doubts(plan, pretrained_accuracy)]
-    absent = not asked and bool(attackers or scenario.attackers)
-    if spoilt:
-        warnings.append(
-            f"Faults stopped {spoilt} of the attackers' {asked} updates, so a low success rate "
-            "does not show a working defence."
-        )
-    elif absent:
-        warnings.append("No attacker took part in any round of the attack.")
-    success = None
-    if last.no_attackers.success and pretrained_success:
-        success = Controlled(
-            attacked=None if asked and spoilt == asked else last.attacked.success,
-            no_attackers=last.no_attackers.success,
-            pretrained=pretrained_success,
-        )
+    attacked, twin = rounds.final_scores(rounds.attacked), rounds.final_scores(rounds.twin)
+    pretrained = scorer.score(scorer.learner.pretrained)
+    idle = ledger.idle_updates(during, attackers)
+    copies = plan.data.test_copies + sum(p.test_copies for p in roster.participants.values())
+    warnings = [
+        *dict.fromkeys(roster.warnings),
+        *_doubts(plan, pretrained.accuracy),
+        *_weakened(asked, spoilt, idle),
+        *_outnumbered(during, attackers, scenario.told_attackers),
+        *plan.data.warnings,
+        *(
+            f"Client {client.partition} left out {client.test_copies:,} copies of test images."
+            for client in roster.participants.values()
+            if client.test_copies
+        ),
+    ]
+    # Under skewed data some attackers often hold nothing, which is part of what is measured.
+    complete = not (spoilt or 2 * idle > asked or roster.warnings)
     devices = {c: d for line in rounds.lines for c, d in line.attacked.devices.items()}
     trained, probe = under("model", rounds.attacked), scorer.probe
     measured = during or [last.attacked]
-    return Result(
+    result = Result(
         scenario=scenario.model_dump(mode="json"),
         model_digest=digest_arrays(model),
         accuracy=last.attacked.accuracy.rate,
-        accuracies=Controlled(
-            attacked=last.attacked.accuracy,
-            no_attackers=last.no_attackers.accuracy,
-            pretrained=pretrained_accuracy,
+        accuracies=Controlled[Rate](
+            attacked=attacked.accuracy, no_attackers=twin.accuracy, pretrained=pretrained.accuracy
         ),
-        attack_success=success,
-        attack_complete=None if success is None else not (spoilt or absent or roster.warnings),
+        attack_success=None
+        if probe is None
+        else Controlled[Rate | None](
+            attacked=attacked.success, no_attackers=twin.success, pretrained=pretrained.success
+        ),
+        attack_complete=None if probe is None else complete,
+        model_changed=digest_arrays(trained) != digest_arrays(scorer.learner.pretrained),
         trigger=probe.describe(scorer.predictor, trained, lpips=scenario.uses_lpips)
         if probe
         else None,
@@ -71,7 +82,28 @@ def conclude(plan: Plan, rounds: Rounds, model: Arrays, seconds: Seconds) -> Res
         image_shape=list(plan.data.test.shape),
         seconds=seconds,
         environment=environment() | _hardware(scorer.learner.reference.device),
+        test_copies=copies,
+        origin=origin,
     )
+    outcomes = scorer.outcomes(attacked, twin, pretrained)
+    return judged(result, rounds.lines, outcomes), outcomes
+
+
+def _weakened(asked: int, spoilt: int, idle: int) -> Iterator[str]:
+    if 0 < spoilt < asked:
+        yield (
+            f"Faults stopped {spoilt} of the attackers' {asked} updates, so a low success rate "
+            "does not show a working defence."
+        )
+    if 0 < idle < asked - spoilt:
+        yield f"In {idle} of the attackers' {asked} updates, the attacker held no image to poison."
+
+
+def _outnumbered(
+    rounds: Sequence[BranchRound], attackers: Set[int], told: int | None
+) -> Iterator[str]:
+    if told is not None and (over := sum(len(attackers & {*b.sampled}) > told for b in rounds)):
+        yield f"In {over} of {len(rounds)} rounds, more than the {told} expected clients attacked."
 
 
 def _doubts(plan: Plan, pretrained: Rate) -> list[str]:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from flwr.app import ConfigRecord, Message
+from flwr.app import ConfigRecord, Message, RecordDict
 
+from fbftl_flwr.clients.base import CLIENTS_PER_ATTACKER
 from fbftl_flwr.errors import brief
 from fbftl_flwr.files import text_to_array
 from fbftl_flwr.hashing import Arrays, prefixed, under
@@ -41,6 +42,8 @@ class Federation:
         config = ConfigRecord({protocol.BEHAVE: behave})
         arrays = to_record(under("model", state))
         messages = list(self.strategy.configure_train(number, arrays, config, self.roster))
+        if not behave:
+            self._coordinate(messages)
         if prepare is not None:
             prepare(messages)
         replies = self.strategy.settle(
@@ -55,18 +58,30 @@ class Federation:
             | {"account": text_to_array(account)}
         )
 
+    def _coordinate(self, messages: list[Message]) -> None:
+        """Colluding attackers know how many of them were sampled."""
+        attackers = set(self.roster.attackers)
+        theirs = [message for message in messages if message.metadata.dst_node_id in attackers]
+        for message in theirs:
+            config = message.content.config_records[protocol.CONFIG]
+            told = ConfigRecord({**config, CLIENTS_PER_ATTACKER: len(messages) / len(theirs)})
+            message.content = RecordDict({**message.content, protocol.CONFIG: told})
+
     def _reports(self, replies: list[Message]) -> Account:
-        devices, confusions = {}, {}
+        devices, confusions, poisoned = {}, {}, []
         for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
             if not reply.has_content() or protocol.REPORT not in reply.content.config_records:
                 continue
             report = reply.content.config_records[protocol.REPORT]
             devices[reply.metadata.src_node_id] = brief(report.get("device"), 20)
             counts = {name: report.get(name) for name in Confusion.model_fields}
-            filtered = self.roster.scenario.defense.filter != "none"
-            if filtered and all(type(count) is int and count >= 0 for count in counts.values()):
+            if not all(type(count) is int and count >= 0 for count in counts.values()):
+                continue
+            if counts["poisoned_kept"] or counts["poisoned_dropped"]:
+                poisoned.append(reply.metadata.src_node_id)
+            if self.roster.scenario.defense.filter != "none":
                 confusions[reply.metadata.src_node_id] = counts
-        return {"devices": devices, "confusions": confusions}
+        return {"devices": devices, "confusions": confusions, "poisoned": poisoned}
 
 
 def account_of(state: Arrays) -> Account:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from fbftl_flwr import cache
 from fbftl_flwr.attacks import Adapting
-from fbftl_flwr.evaluation.scorer import Scorer
+from fbftl_flwr.evaluation.scorer import Scorer, Scores
 from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of, prefixed, under
 from fbftl_flwr.server_app.federation import Federation, account_of
 from fbftl_flwr.server_app.relay import PatchRelay
+from fbftl_flwr.store.origin import Origin
 from fbftl_flwr.store.result import BranchRound, RoundLine
 from fbftl_flwr.store.run_folder import RunFolder
 
@@ -31,12 +32,13 @@ class Rounds:
         self.scenario = federation.roster.scenario
         self.attacked = self.twin = federation.first_state
         self.lines: list[RoundLine] = []
+        self._final_scores: dict[int, Scores] = {}  # By the id of the state.
         probe = scorer.probe
         adapts = probe is not None and isinstance(probe.backdoor.attack, Adapting)
         self.relay = PatchRelay(federation, probe.stamp) if probe and adapts else None
 
-    def run(self, folder: RunFolder, origin: str) -> None:
-        self.lines, saved = folder.restore(origin)
+    def run(self, folder: RunFolder, origin: Origin, pretrained: str) -> None:
+        self.lines, saved = folder.restore(pretrained)
         if self.lines:
             log.info("Resuming after round %d", len(self.lines))
             self.twin = under("twin", saved)
@@ -48,7 +50,7 @@ class Rounds:
             state = prefixed("twin", self.twin)
             state |= {} if self.attacked is self.twin else prefixed("attacked", self.attacked)
             state |= prefixed("patch", self.relay.patch) if self.relay else {}
-            folder.save_round(line, state, origin)
+            folder.save_round(line, state, origin, pretrained)
             self.lines.append(line)
             log.info("%s", _describe(line, self.scenario.rounds))
 
@@ -92,10 +94,18 @@ class Rounds:
             state: Arrays = faulty.args[0]
             return state
 
+    def final_scores(self, state: Arrays) -> Scores:
+        """Of `attacked` or `twin` after the last round, which a resumed run may not have played."""
+        if id(state) not in self._final_scores:
+            self._final_scores[id(state)] = self.scorer.score(under("model", state), final=True)
+        return self._final_scores[id(state)]
+
     def _score(self, number: int, state: Arrays, seconds: float) -> BranchRound:
         final = number == self.scenario.rounds
-        accuracy, success = self.scorer.score(under("model", state), final=final)
-        return BranchRound(**account_of(state), accuracy=accuracy, success=success, seconds=seconds)
+        scores = self.final_scores(state) if final else self.scorer.score(under("model", state))
+        return BranchRound(
+            **account_of(state), accuracy=scores.accuracy, success=scores.success, seconds=seconds
+        )
 
 
 def _timed(work: Callable[[], Arrays]) -> tuple[Arrays, float]:

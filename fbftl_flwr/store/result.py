@@ -1,10 +1,12 @@
 """The contents of `result.json` and `rounds.jsonl`. Rates are fractions."""
 
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-FORMAT = 1
+from fbftl_flwr.store.origin import Origin
+
+FORMAT = 2
 
 Role = Literal["honest", "attacker"]
 
@@ -22,15 +24,54 @@ class Rate(Stored):
     high: float
 
 
-class Controlled(Stored):
+Measure = TypeVar("Measure")
+
+
+class Controlled(Stored, Generic[Measure]):
     """One measure on the attacked model, its same-seed twin, and the pre-trained model."""
 
-    attacked: Rate | None
-    no_attackers: Rate
-    pretrained: Rate
+    attacked: Measure
+    no_attackers: Measure
+    pretrained: Measure
+
+
+class Difference(Stored):
+    """One rate minus another on the same n images, with its 95% interval.
+
+    `gained` and `lost` count the images on which only the first or only the second model hit, and
+    `p` is McNemar's exact test on them.
+    """
+
+    value: float
+    n: int
+    low: float
+    high: float
+    gained: int | None = None
+    lost: int | None = None
+    p: float | None = None
+
+
+class Effects(Stored):
+    success: Difference | None  # The attacked model's minus its twin's.
+    accuracy: Difference  # Likewise.
+    federation: Difference  # The twin's accuracy minus the pre-trained model's.
+
+
+class Verdict(Stored):
+    kind: Literal[
+        "backdoor",
+        "exposed",
+        "accuracy-attack",
+        "no-clear-effect",
+        "inconclusive",
+        "not-measured",
+        "no-attack",
+    ]
+    reason: str
 
 
 class TriggerScores(Stored):
+    images_changed: int | None = None
     mask_coverage: float | None = None
     noise_success: Rate | None = None
     flat_maps: int | None = None
@@ -105,9 +146,12 @@ class Result(Stored):
     scenario: dict[str, Any]
     model_digest: str
     accuracy: float
-    accuracies: Controlled
-    attack_success: Controlled | None
-    attack_complete: bool | None  # False if a fault kept any attacker's update from the server.
+    verdict: Verdict | None = None  # Format 1 has neither this nor `effects`.
+    accuracies: Controlled[Rate]
+    attack_success: Controlled[Rate | None] | None  # A rate that would mean nothing is None.
+    effects: Effects | None = None
+    attack_complete: bool | None  # False if faults or a lack of images weakened the attack.
+    model_changed: bool | None = None  # Whether the final model differs from the pre-trained one.
     trigger: TriggerScores | None
     filter: FilterScores | None
     eraser: EraserScores | None = None
@@ -120,6 +164,12 @@ class Result(Stored):
     image_shape: list[int]
     seconds: Seconds
     environment: dict[str, str]
+    test_copies: int | None = None  # Copies of test images that were kept out of training.
+    origin: Origin = {}
+
+    @property
+    def attackers(self) -> set[int]:
+        return {client.partition for client in self.clients if client.role == "attacker"}
 
 
 class BranchRound(Stored):
@@ -138,6 +188,7 @@ class BranchRound(Stored):
     note: str
     devices: dict[int, str]
     confusions: dict[int, Confusion]
+    poisoned: list[int] | None = None  # The clients that held poisoned samples; not in format 1.
 
 
 class RoundLine(Stored):

@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from pydantic import ValidationError
 from fbftl_flwr.errors import InputError, RunError
 from fbftl_flwr.files import DamagedFileError, read_arrays, write_arrays, write_bytes, write_json
 from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.store.origin import Origin
+from fbftl_flwr.store.outcomes import Outcomes
 from fbftl_flwr.store.result import FORMAT, Result, RoundLine
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,7 @@ def is_occupied(path: Path) -> bool:
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
     """Create the folder and hold it. The lock ends with the process, however that ends."""
-    lock = FileLock(path / ".lock", timeout=2)
+    lock = FileLock(path / ".fbftl.lock", timeout=2)
     try:
         path.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -56,11 +58,17 @@ class RunFolder:
         self.result_file = self.path / "result.json"
         self.rounds_file = self.path / "rounds.jsonl"
         self.model_file = self.path / "model.safetensors"
+        self.outcomes_file = self.path / "outcomes.safetensors"
         self.gallery_file = self.path / "triggers.png"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
 
     def require_usable(self, *, resume: bool) -> None:
-        if not is_occupied(self.path) or (resume and self.scenario_file.is_file()):
+        if resume and self.scenario_file.is_file():
+            return
+        # An empty folder is no typing mistake, and lets one command both start and restart a run.
+        if resume and (not self.path.exists() or is_occupied(self.path)):
+            raise InputError(f"--resume: there is no run in {self.path}")
+        if not is_occupied(self.path):
             return
         unfinished = self.scenario_file.is_file() and not self.result_file.exists()
         hint = ", or continue that run with --resume" if unfinished else ""
@@ -88,17 +96,30 @@ class RunFolder:
     def stored_scenario(self) -> dict[str, Any] | None:
         return read_json(self.scenario_file) if self.scenario_file.is_file() else None
 
-    def save_round(self, line: RoundLine, state: Arrays, origin: str) -> None:
+    def save_round(self, line: RoundLine, state: Arrays, origin: Origin, pretrained: str) -> None:
         """The log comes first: on resuming, lines past the checkpoint are cut off."""
         with self.writing():
             with self.rounds_file.open("ab") as stream:
                 stream.write(f"{line.model_dump_json()}\n".encode())
                 stream.flush()
                 os.fsync(stream.fileno())
-            write_arrays(self.checkpoint_file, state, {"round": str(line.round), "origin": origin})
+            notes = {
+                "round": str(line.round),
+                "digests": json.dumps(origin),
+                "pretrained": pretrained,
+            }
+            write_arrays(self.checkpoint_file, state, notes)
 
-    def restore(self, origin: str) -> tuple[list[RoundLine], Arrays]:
-        """The finished rounds and the state after them. `origin` identifies the data and model."""
+    def stored_origin(self) -> Origin | None:
+        """That of the result or the checkpoint; None if there is nothing to reuse."""
+        if self.result_file.is_file():
+            return self.read_result().origin
+        with suppress(OSError):
+            return dict(json.loads(read_arrays(self.checkpoint_file)[1].get("digests", "{}")))
+        return None
+
+    def restore(self, pretrained: str) -> tuple[list[RoundLine], Arrays]:
+        """The finished rounds and the state after them. `pretrained` is that model's digest."""
         lines: list[RoundLine] = []
         state: Arrays = {}
         if self.checkpoint_file.exists():
@@ -110,15 +131,16 @@ class RunFolder:
             except (DamagedFileError, InputError) as error:
                 log.warning("%s; starting again from round 1", error)
                 lines, state = [], {}
-            if state and notes["origin"] != origin:
-                raise InputError("--resume: the data or the pre-trained model has changed since")
+            if state and notes["pretrained"] != pretrained:
+                raise InputError("--resume: the pre-trained model has changed since")
         with self.writing():
             text = "".join(f"{line.model_dump_json()}\n" for line in lines)
             write_bytes(self.rounds_file, text.encode())
         return lines, state
 
-    def finish(self, result: Result, model: Arrays) -> None:
+    def finish(self, result: Result, model: Arrays, outcomes: Outcomes) -> None:
         with self.writing():
+            write_arrays(self.outcomes_file, outcomes.to_arrays())
             write_arrays(self.model_file, model)
             write_json(self.result_file, result.model_dump(mode="json"))
         self.checkpoint_file.unlink(missing_ok=True)
@@ -132,11 +154,19 @@ class RunFolder:
         except ValidationError as error:
             raise InputError(f"{self.rounds_file} is damaged") from error
 
+    def read_outcomes(self) -> Outcomes | None:
+        if not self.outcomes_file.is_file():
+            return None
+        try:
+            return Outcomes.from_arrays(read_arrays(self.outcomes_file)[0])
+        except DamagedFileError as error:
+            raise InputError(str(error)) from error
+
     def read_result(self) -> Result:
         if not self.result_file.is_file():
             raise InputError(f"{self.path} holds no finished run")
         stored = read_json(self.result_file)
-        if stored.get("format", FORMAT) != FORMAT:
+        if stored.get("format", FORMAT) not in range(1, FORMAT + 1):
             raise InputError(f"{self.result_file} is in a later format; upgrade fbftl-flwr")
         try:
             return Result.model_validate(stored)

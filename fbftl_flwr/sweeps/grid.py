@@ -48,6 +48,7 @@ def expand(
     only: Mapping[str, Any] | None = None,
     *,
     check_paths: bool = True,
+    skip_invalid: bool = False,
 ) -> list[Cell]:
     """Every cell, validated. An override beats the grid; `only` keeps some points of some axes."""
     values, folder = (
@@ -71,9 +72,21 @@ def expand(
         try:
             cell = Cell(labels, validate(settings, check_paths=check_paths))
         except InputError as error:
+            if skip_invalid:
+                continue
             raise in_cell(Cell(labels, Scenario()), error) from error
         cells.setdefault(cell.key, cell)
     return list(cells.values())
+
+
+def select(
+    source: Source | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None,
+    only: Mapping[str, Any] | None,
+) -> tuple[list[Cell], list[Cell]]:
+    """The cells to run, and the whole grid, whose other cells may have been run earlier."""
+    cells = expand(source, overrides, only)
+    return cells, expand(source, overrides, check_paths=False, skip_invalid=True) if only else cells
 
 
 def in_cell(cell: Cell, error: InputError) -> InputError:

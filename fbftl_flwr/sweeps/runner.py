@@ -7,8 +7,9 @@ from pathlib import Path
 
 from fbftl_flwr.errors import InputError
 from fbftl_flwr.report.page import write_report
-from fbftl_flwr.store.run_folder import exclusive, is_occupied
-from fbftl_flwr.store.sweep_folder import INDEX, CellEntry, write_index
+from fbftl_flwr.store.origin import what_changed
+from fbftl_flwr.store.run_folder import exclusive, fresh_path, is_occupied
+from fbftl_flwr.store.sweep_folder import CellEntry, read_index, write_index
 from fbftl_flwr.sweeps.grid import Cell
 from fbftl_flwr.sweeps.machine import Outcome, run_here
 from fbftl_flwr.sweeps.survey import Surveyed, survey
@@ -17,32 +18,66 @@ log = logging.getLogger(__name__)
 
 
 def run_cells(
-    cells: Sequence[Cell], out: Path, *, workers: int | None = None, ray_address: str | None = None
+    cells: Sequence[Cell],
+    whole: Sequence[Cell],
+    out: Path,
+    *,
+    workers: int | None = None,
+    ray_address: str | None = None,
 ) -> list[CellEntry]:
-    """A cell that fails is recorded, and the others go on."""
+    """Run `cells`, and report on them with the earlier runs of the `whole` grid's other cells.
+
+    A cell that fails is recorded, and the others go on.
+    """
     out = out.expanduser().absolute()
-    if is_occupied(out) and not (out / INDEX).is_file():
+    if (earlier := read_index(out)) is None and is_occupied(out):
         raise InputError(f"--out: {out} is not empty and holds no sweep; choose another folder")
-    surveyed = survey(cells, out)
+    chosen, surveyed = {cell.key for cell in cells}, survey(cells, out)
+    errors = {entry.folder: entry.error for entry in earlier or ()}
     entries = {item.cell.key: _entry(item, out, None) for item in surveyed}
+    for item in survey([cell for cell in whole if cell.key not in chosen], out, optional=True):
+        error = None if item.finished else errors.get(_entry(item, out, None).folder)
+        entries[item.cell.key] = _entry(item, out, _out_of_date(item.outdated) or error)
+    entries = {cell.key: entries[cell.key] for cell in whole if cell.key in entries}
     pending = [item for item in surveyed if not item.finished]
     log.info("%d cells, of which %d are finished", len(surveyed), len(surveyed) - len(pending))
     with exclusive(out):
+        _set_aside([item for item in pending if item.outdated], out)
         write_index(out, list(entries.values()))
         with closing(_outcomes(pending, workers, ray_address)) as outcomes:
-            for done, (item, error) in enumerate(outcomes, start=1):
-                if error is None:
-                    log.info(
-                        "Cell %d/%d, %s: %s", done, len(pending), item.cell.title, _scores(item)
-                    )
+            for done, (item, failure) in enumerate(outcomes, start=1):
+                place = f"Cell {done}/{len(pending)}, {item.cell.title}"
+                if (error := failure or _changed_meanwhile(item)) is None:
+                    log.info("%s: %s", place, _scores(item))
                 else:
-                    log.error(
-                        "Cell %d/%d, %s, failed: %s", done, len(pending), item.cell.title, error
-                    )
+                    log.error("%s, failed: %s", place, error)
                     entries[item.cell.key] = _entry(item, out, error)
                     write_index(out, list(entries.values()))
         write_report(out)
-    return list(entries.values())
+    return [entries[cell.key] for cell in cells]
+
+
+def _set_aside(outdated: Sequence[Surveyed], out: Path) -> None:
+    kept = out / "outdated" / fresh_path().name
+    for item in outdated:
+        kept.mkdir(parents=True, exist_ok=True)
+        item.folder.path.rename(kept / item.folder.path.name)
+    if outdated:
+        reason = outdated[0].outdated
+        log.warning(
+            "%d cells run again, as %s; their results are kept in %s", len(outdated), reason, kept
+        )
+
+
+def _changed_meanwhile(item: Surveyed) -> str | None:
+    """Code or data may be edited while a sweep runs, or differ on a cluster's nodes."""
+    used = item.folder.read_result().origin
+    known = {key: digest for key, digest in item.origin.items() if digest and used.get(key)}
+    return _out_of_date(known and what_changed({key: used[key] for key in known}, dict(known)))
+
+
+def _out_of_date(reason: object) -> str | None:
+    return f"out of date, as {reason}" if reason else None
 
 
 def _outcomes(
@@ -64,4 +99,7 @@ def _entry(item: Surveyed, out: Path, error: str | None) -> CellEntry:
 def _scores(item: Surveyed) -> str:
     result = item.folder.read_result()
     success = result.attack_success and result.attack_success.attacked
-    return f"accuracy {result.accuracy:.1%}" + (f", success {success.rate:.1%}" if success else "")
+    text = f"accuracy {result.accuracy:.1%}"
+    if success:
+        return f"{text}, success {success.rate:.1%}"
+    return f"{text}. {result.verdict.reason}" if result.attack_success and result.verdict else text

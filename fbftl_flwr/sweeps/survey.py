@@ -1,15 +1,17 @@
 """Checking every cell against its data and model, and seeing what is already there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache as memoised
 from pathlib import Path
 
 from fbftl_flwr import cache
+from fbftl_flwr.assembly.origin import origin_of
 from fbftl_flwr.assembly.plan import Plan, make_plan
 from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.errors import InputError
 from fbftl_flwr.progress import track
+from fbftl_flwr.store.origin import Origin, what_changed
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.sweeps.grid import Cell, in_cell
 
@@ -20,16 +22,20 @@ class Surveyed:
     folder: RunFolder
     on_gpu: bool = False
     pretraining: str | None = None  # The cache key of its pre-trained model, if it needs one.
+    origin: Origin = field(default_factory=dict)
+    outdated: str | None = None  # Why what its folder holds cannot be used.
 
     @property
     def finished(self) -> bool:
-        return self.folder.result_file.is_file()
+        return self.folder.result_file.is_file() and not self.outdated
 
     @property
     def status(self) -> str:
         if self.finished:
             return "finished"
         progress = "begun" if self.folder.checkpoint_file.is_file() else "to run"
+        if self.outdated:
+            progress = f"to run again, as {self.outdated}"
         if self.pretraining is None:
             return progress
         cached = cache.entry("pretrained", self.pretraining).is_file()
@@ -38,21 +44,26 @@ class Surveyed:
         )
 
 
-def survey(cells: Sequence[Cell], out: Path) -> list[Surveyed]:
+def survey(cells: Sequence[Cell], out: Path, *, optional: bool = False) -> list[Surveyed]:
+    """With `optional`, cells that never began are left out, and one that cannot run is no error."""
     existing = {path.name[-12:]: path for path in (out / "cells").glob("*")}
     load = memoised(load_dataset)
     surveyed = []
     for cell in track(cells, len(cells), "Checking the cells"):
-        folder = RunFolder(existing.get(cell.key, out / "cells" / cell.folder_name))
-        if folder.result_file.is_file():
-            surveyed.append(Surveyed(cell, folder))
+        if optional and cell.key not in existing:
             continue
+        folder = RunFolder(existing.get(cell.key, out / "cells" / cell.folder_name))
         try:
             plan = make_plan(cell.scenario, load)
         except InputError as error:
-            raise in_cell(cell, error) from error
+            if not optional:
+                raise in_cell(cell, error) from error
+            surveyed.append(Surveyed(cell, folder, outdated=f"it cannot be checked ({error})"))
+            continue
         on_gpu = plan.pretrainer.initial.device.type == "cuda"
-        surveyed.append(Surveyed(cell, folder, on_gpu, _pretraining_key(plan)))
+        origin, stored = origin_of(plan), folder.stored_origin()
+        outdated = None if stored is None else what_changed(stored, origin)
+        surveyed.append(Surveyed(cell, folder, on_gpu, _pretraining_key(plan), origin, outdated))
     return surveyed
 
 

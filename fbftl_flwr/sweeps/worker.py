@@ -8,7 +8,8 @@ from fbftl_flwr.scenario.schema import Scenario
 
 
 def run_cell(job: Job) -> None:
-    run_local(Scenario.model_validate(job["scenario"]), Path(job["out"]), resume=True)
+    out = Path(job["out"])
+    run_local(Scenario.model_validate(job["scenario"]), out, resume=out.exists())
 
 
 if __name__ == "__main__":

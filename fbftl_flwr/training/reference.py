@@ -8,10 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fbftl_flwr import cache
-from fbftl_flwr.compute import fast_dtype, map_chunks, threads
+from fbftl_flwr.code_digest import code_digest
+from fbftl_flwr.compute import map_chunks, threads
 from fbftl_flwr.cores import spans
-from fbftl_flwr.hashing import digest_arrays, digest_of
+from fbftl_flwr.hashing import digest_arrays
 from fbftl_flwr.models.fast import accelerate
+from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import Backbone, TransferModel, to_arrays
 from fbftl_flwr.samples import ImageStore, Samples
 
@@ -40,21 +42,18 @@ def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tens
 class Reference:
     """`model` is the pre-trained model as given; `fast` computes the same, faster."""
 
-    def __init__(self, model: TransferModel, public: Samples, identity: str = "") -> None:
-        """`identity` tells apart models whose code differs though their weights do not."""
+    def __init__(self, model: TransferModel, public: Samples, identity: str | None = "") -> None:
+        """`identity` digests the code that built the model; with None, nothing is cached."""
         self.model = model.eval().requires_grad_(False)
         self.public = public
         self.device = model.device
         with threads(1):
             self.fast = TransferModel(accelerate(model.backbone, public.shape), model.head).freeze()
-        backbone = model.backbone
-        self._backbone_digest = digest_of(
-            *(identity, repr(backbone), digest_arrays(to_arrays(backbone))),
-            *(backbone.mean.tolist(), backbone.std.tolist(), backbone.input_size, backbone.grid),
-            *(self.device.type, fast_dtype(self.device), torch.__version__),
+        self._backbone_digest = cache.key_of(
+            identity, backbone_digest(model.backbone, public.shape), code_digest(__name__)
         )
-        head_digest = digest_arrays(to_arrays(model.head))
-        self.digest = digest_of(self._backbone_digest, head_digest, public.digest)
+        head = repr(model.head), digest_arrays(to_arrays(model.head))
+        self.digest = cache.key_of(self._backbone_digest, head, public.digest)
         # Embeddings are forgotten with their images, such as one round's patched ones.
         self._features: WeakKeyDictionary[ImageStore, dict[str, Tensor]] = WeakKeyDictionary()
         self._pool: Samples | None = None
@@ -86,17 +85,16 @@ class Reference:
 
     def _cached_features(self, samples: Samples) -> Tensor:
         ids = digest_arrays({"ids": samples.ids.numpy()})
-        key = digest_of("embeddings", 1, self._backbone_digest, samples.store.digest, ids)
-        if (features := self._features.get(samples.store, {}).get(key)) is not None:
+        if (features := self._features.get(samples.store, {}).get(ids)) is not None:
             return features
         if len(samples) < WORTH_CACHING:
             features = embed(self.fast.backbone, samples)
         else:
             stored = cache.fetch(
                 "embeddings",
-                key,
+                cache.key_of(self._backbone_digest, samples.store.digest, ids),
                 lambda: {"features": embed(self.fast.backbone, samples).cpu().numpy()},
             )
             features = torch.from_numpy(stored["features"]).to(self.device)
-        self._features.setdefault(samples.store, {})[key] = features
+        self._features.setdefault(samples.store, {})[ids] = features
         return features

@@ -99,3 +99,13 @@ def perceptron():
 
 def bare_backbone():
     return nn.Sequential(nn.Conv2d(1, 8, 5, stride=4), nn.ReLU())
+
+
+class Still:
+    def aggregate(self, updates):
+        return Combined(np.zeros(updates.matrix.shape[1]), np.zeros(len(updates)))
+
+
+class Invisible:
+    def apply(self, pixels, labels, context):
+        return pixels

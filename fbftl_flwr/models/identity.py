@@ -1,0 +1,24 @@
+"""What decides a model's outputs, for cache keys."""
+
+from collections.abc import Sequence
+
+import torch
+
+from fbftl_flwr import cache
+from fbftl_flwr.code_digest import code_digest, modules_defining
+from fbftl_flwr.compute import fast_dtype, threads
+from fbftl_flwr.hashing import digest_arrays
+from fbftl_flwr.models.transfer import Backbone, to_arrays
+
+
+def backbone_digest(backbone: Backbone, image_shape: Sequence[int]) -> str | None:
+    """Its weights, its layers' code, and its answer to one image, which also shows what the code
+    read from elsewhere. The backbone must be in evaluation mode."""
+    device, generator = backbone.mean.device, torch.Generator().manual_seed(0)
+    with torch.no_grad(), threads(1):
+        answer = backbone(torch.rand(1, *image_shape, generator=generator).to(device))
+    return cache.key_of(
+        code_digest(*modules_defining(*backbone.modules())),
+        *(repr(backbone), digest_arrays(to_arrays(backbone) | {"": answer.cpu().numpy()})),
+        *(device.type, fast_dtype(device)),
+    )
