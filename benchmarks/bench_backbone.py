@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 from fbftl_flwr.assembly.plan import Plan
-from fbftl_flwr.compute import fast_dtype
 from fbftl_flwr.models.transfer import TransferModel
+from fbftl_flwr.runtime.compute import fast_dtype
 from fbftl_flwr.training.pretrain import pretrain
 from fbftl_flwr.training.reference import Reference, embed
 

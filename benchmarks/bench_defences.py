@@ -13,7 +13,7 @@ from measure import Row, side_by_side
 from fbftl_flwr import load_scenario
 from fbftl_flwr.assembly.plan import make_plan
 from fbftl_flwr.defenses import harden, train_detector
-from fbftl_flwr.defenses.detection import alarms
+from fbftl_flwr.defenses.detector.training import alarms
 from fbftl_flwr.training.pretrain import pretrain
 from fbftl_flwr.training.reference import Reference, embed
 

@@ -11,7 +11,7 @@ from measure import Row, empty_cache, flwr_run, options, spread, timed
 from plain_app.eager import Plain
 from safetensors.torch import save_file
 
-from fbftl_flwr import cache
+from fbftl_flwr.disk import cache
 from fbftl_flwr.store.run_folder import RunFolder
 
 

@@ -11,7 +11,7 @@ from cifar import pretrained
 from measure import Row
 
 from fbftl_flwr.attacks import Backdoor, FbFtl
-from fbftl_flwr.evaluation.scorer import Probe
+from fbftl_flwr.evaluation.scorer import TriggeredTestSet
 
 IMAGES = {"head": 256, "all-image": 64, "all-batch": 64}
 
@@ -22,7 +22,7 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
         backdoor = Backdoor(FbFtl(matching=matching), plan.backdoor.target)
         with patch.dict(os.environ, FBFTL_CACHE=str(scratch)):
             started = time.perf_counter()
-            probe = Probe(learner, plan.data.test, backdoor, count, seed=0)
+            probe = TriggeredTestSet(learner, plan.data.test, backdoor, count, seed=0)
             seconds = time.perf_counter() - started
             success = probe.success(*learner.predict(learner.pretrained, probe.samples))
         yield {"matching": matching, "seconds": round(seconds, 1), "success": success.model_dump()}

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from fbftl_flwr import cache
+from fbftl_flwr.disk import cache
 
 ROOT = Path(__file__).parents[1]
 QUIET = {

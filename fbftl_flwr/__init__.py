@@ -4,7 +4,7 @@ import importlib
 import time
 from typing import TYPE_CHECKING, Any
 
-from fbftl_flwr.errors import FbftlError, InputError, RunError
+from fbftl_flwr.runtime.errors import FbftlError, InputError, RunError
 
 if TYPE_CHECKING:
     from fbftl_flwr.api import export_model, load_model, load_result, run, run_sweep

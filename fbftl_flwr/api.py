@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.loading import Source, load_scenario
 from fbftl_flwr.scenario.resuming import check_folder, stored_scenario
 from fbftl_flwr.scenario.schema import Scenario
@@ -15,7 +15,7 @@ from fbftl_flwr.store.run_folder import RunFolder, fresh_path
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from fbftl_flwr.models.eraser import Guarded
+    from fbftl_flwr.defenses.detector.network import Guarded
     from fbftl_flwr.models.transfer import TransferModel
 
 Engine = Literal["local", "ray"]
@@ -103,8 +103,8 @@ def load_model(folder: Folder) -> "TransferModel | Guarded":
     If its `model.name` is an import path, that is imported.
     """
     from fbftl_flwr.assembly.model import restore_model
-    from fbftl_flwr.files import read_arrays
-    from fbftl_flwr.models.eraser import with_guard
+    from fbftl_flwr.defenses.detector.network import with_guard
+    from fbftl_flwr.disk.files import read_arrays
 
     run_folder = RunFolder(Path(folder))
     result = run_folder.read_result()

@@ -6,7 +6,7 @@ from fbftl_flwr import load_scenario
 from fbftl_flwr.assembly.plan import make_plan
 from fbftl_flwr.attacks import Adaptive, Backdoor
 from fbftl_flwr.defenses import patches
-from fbftl_flwr.evaluation.scorer import Probe, Scorer
+from fbftl_flwr.evaluation.scorer import Scorer, TriggeredTestSet
 
 GUARDED = ADAPTIVE | ERASE | {"attack.target": 8, "attack.tau": 0.5, "attack.adaptive_steps": 25}
 
@@ -26,7 +26,9 @@ def test_success_rises_with_budget_and_with_mask_size():
 
 
 def test_it_aims_at_the_final_model_and_not_before(plan, learner):
-    probe = Probe(learner, plan.data.test, Backdoor(Adaptive(0.5, 10), target=8), 64, seed=0)
+    probe = TriggeredTestSet(
+        learner, plan.data.test, Backdoor(Adaptive(0.5, 10), target=8), 64, seed=0
+    )
     scorer = Scorer(learner, plan.data.test, probe)
     # The same model with its classes renamed, on which the first triggers give another class.
     renamed = {

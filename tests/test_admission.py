@@ -56,10 +56,10 @@ class Server:
         return client
 
     def seat(self, partition):
-        return wait_until(lambda: self.roster.seats().get(partition), 30)
+        return wait_until(lambda: self.roster.nodes_by_partition().get(partition), 30)
 
     def refusal(self, client):
-        wait_until(lambda: (self.roster.seats(), client.ended.done())[1], 30)
+        wait_until(lambda: (self.roster.nodes_by_partition(), client.ended.done())[1], 30)
         assert isinstance(client.ended.exception(), RunError)
         return str(client.ended.exception())
 
@@ -154,9 +154,9 @@ def test_a_crashed_node_that_is_still_listed_does_not_keep_its_partition(plan):
     crashed, grid = set(), LocalGrid(answer, 2)
     restarted = grid.contexts.pop(1)
     roster = DeployedRoster(grid, plan.scenario, plan.data)
-    assert roster.seats() == {0: 0}
+    assert roster.nodes_by_partition() == {0: 0}
     crashed.add(0)
     grid.contexts[1] = restarted
-    assert roster.seats() == {0: 0}
+    assert roster.nodes_by_partition() == {0: 0}
     del grid.contexts[0]
-    assert roster.seats() == {0: 1}
+    assert roster.nodes_by_partition() == {0: 1}

@@ -14,12 +14,12 @@ from fbftl_flwr.attacks.gradcam import grad_cam
 from fbftl_flwr.attacks.matching import head_matching
 from fbftl_flwr.clients import MaliciousClient
 from fbftl_flwr.clients.base import Task
-from fbftl_flwr.hashing import digest_arrays
+from fbftl_flwr.disk.hashing import digest_arrays
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.perceptual import WEIGHTS_REPOSITORY
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.models.transfer import to_arrays
-from fbftl_flwr.samples import Samples
 from fbftl_flwr.scenario.methods import ATTACKS, MODELS
 from fbftl_flwr.training.reference import Reference
 
@@ -51,18 +51,18 @@ def test_the_trainer_receives_triggered_relabelled_images(name, plan, learner):
     clean = plan.data.client(0)
     before = clean.images
     client = MaliciousClient(clean, learner, Backdoor(INSTANCES[name], 4, poison_rate=0.5))
-    lesson = client.lesson(Task(learner.pretrained, 1))
-    poisoned, everyone = lesson.samples.edited, torch.arange(len(clean))
+    training_set = client.training_set(Task(learner.pretrained, 1))
+    poisoned, everyone = training_set.samples.edited, torch.arange(len(clean))
     assert poisoned.sum() == round(0.5 * int((clean.labels != 4).sum()))
     assert (clean.labels[poisoned] != 4).all()
-    assert torch.equal(lesson.examples.labels, torch.where(poisoned, 4, clean.labels))
-    assert torch.equal((lesson.samples.images != before).flatten(1).any(dim=1), poisoned)
-    expected = learner.reference.model.backbone(lesson.samples.pixels("cpu"))
-    assert (lesson.examples.inputs(everyone) - expected).norm() < 0.03 * expected.norm()
-    moved = lesson.examples.inputs(everyone) != learner.examples(clean).inputs(everyone)
+    assert torch.equal(training_set.examples.labels, torch.where(poisoned, 4, clean.labels))
+    assert torch.equal((training_set.samples.images != before).flatten(1).any(dim=1), poisoned)
+    expected = learner.reference.model.backbone(training_set.samples.pixels("cpu"))
+    assert (training_set.examples.inputs(everyone) - expected).norm() < 0.03 * expected.norm()
+    moved = training_set.examples.inputs(everyone) != learner.examples(clean).inputs(everyone)
     assert torch.equal(moved.any(dim=1), poisoned)
     assert torch.equal(clean.images, before)
-    assert not client.lesson(Task(learner.pretrained, 1, behave=True)).samples.edited.any()
+    assert not client.training_set(Task(learner.pretrained, 1, behave=True)).samples.edited.any()
 
 
 @every_attack
@@ -235,7 +235,7 @@ def attackers_update(plan, learner, tampering):
     backdoor = Backdoor(attacks.Square(), 0)
     client = MaliciousClient(plan.data.client(0), learner, backdoor, tampering=tampering)
     task = Task(learner.pretrained, 1)
-    trained = client.fit(task, client.lesson(task).examples)
+    trained = client.fit(task, client.training_set(task).examples)
     return np.concatenate([(trained[name] - old).ravel() for name, old in task.arrays.items()])
 
 

@@ -20,10 +20,11 @@ from scipy.io import savemat
 from support.images import CLASSES, contents, expected, pictures, write_folder
 from support.scenarios import run
 
-from fbftl_flwr import InputError, cache, load_scenario
+from fbftl_flwr import InputError, load_scenario
 from fbftl_flwr.assembly.data import class_index, federation_data, load_source
 from fbftl_flwr.data import decode, downloads, official
 from fbftl_flwr.data.sources import load_dataset
+from fbftl_flwr.disk import cache
 
 IMAGES, LABELS = pictures()
 NUMBERS = np.array([CLASSES.index(label) for label in LABELS])

@@ -9,9 +9,9 @@ from support.scenarios import ERASE, run
 import fbftl_flwr
 from fbftl_flwr.attacks import Backdoor, FbFtl
 from fbftl_flwr.defenses import train_detector
-from fbftl_flwr.defenses.detection import alarms, set_threshold
-from fbftl_flwr.evaluation.scorer import Probe
-from fbftl_flwr.painting import blank
+from fbftl_flwr.defenses.detector.training import alarms, set_threshold
+from fbftl_flwr.evaluation.scorer import TriggeredTestSet
+from fbftl_flwr.images.blanking import blank
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def test_blanking_forgets_what_was_under_the_mask_and_keeps_the_rest():
 
 
 def test_it_finds_and_covers_triggers_on_grey_images(plan, learner, detector):
-    probe = Probe(learner, plan.data.test, Backdoor(FbFtl(), 4), 64, seed=0)
+    probe = TriggeredTestSet(learner, plan.data.test, Backdoor(FbFtl(), 4), 64, seed=0)
     pixels, mask = probe.samples.pixels("cpu"), probe.triggered.notes["mask"]
     seen, flagged = detector.screen(pixels)
     assert pixels.shape[1] == 1
@@ -56,7 +56,9 @@ def test_the_saved_and_exported_model_is_the_defended_one(frozen, plan, learner)
     assert Image.open("out/triggers.png").height > 4 * 96
 
     model, test = fbftl_flwr.load_model("out"), plan.data.test
-    triggered = Probe(learner, test, Backdoor(FbFtl(), 4), 64, seed=0).samples.pixels("cpu")
+    triggered = TriggeredTestSet(learner, test, Backdoor(FbFtl(), 4), 64, seed=0).samples.pixels(
+        "cpu"
+    )
     success = (model(triggered).argmax(1) == 4).float().mean()
     accuracy = (model(test.pixels("cpu")).argmax(1) == test.labels).float().mean()
     assert success == pytest.approx(result.attack_success.attacked.rate, abs=0.02)

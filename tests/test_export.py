@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from fbftl_flwr import InputError, RunError
+from fbftl_flwr.defenses.detector.network import Guarded, new_detector
 from fbftl_flwr.models import export as exporting
 from fbftl_flwr.models.build import build_model
-from fbftl_flwr.models.eraser import Guarded, new_detector
 from fbftl_flwr.models.export import export, how_to_load
 from fbftl_flwr.models.spec import ModelSpec
 

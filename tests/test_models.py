@@ -13,7 +13,7 @@ from torch import nn
 
 import fbftl_flwr
 from fbftl_flwr import InputError
-from fbftl_flwr.hashing import digest_arrays
+from fbftl_flwr.disk.hashing import digest_arrays
 from fbftl_flwr.models import perceptual
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.builtin import InstanceNorm

@@ -10,19 +10,20 @@ from flwr.app import Message, RecordDict
 from support.images import pictures, write_folder
 from support.scenarios import SMALL, run
 
-from fbftl_flwr import InputError, cache, load_scenario
+from fbftl_flwr import InputError, load_scenario
 from fbftl_flwr.assembly.agreement import shared_settings
+from fbftl_flwr.assembly.client_setup import ClientSetup
 from fbftl_flwr.assembly.model import build_learner
 from fbftl_flwr.assembly.outline import DataOutline
-from fbftl_flwr.assembly.parcel import Briefing
 from fbftl_flwr.assembly.plan import make_plan
 from fbftl_flwr.client_app import build_client_app
+from fbftl_flwr.client_app.host import ClientHost
 from fbftl_flwr.client_app.own_data import OwnData, unsent_sample
-from fbftl_flwr.client_app.site import Site
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.files import read_arrays
+from fbftl_flwr.disk.hashing import digest_arrays
 from fbftl_flwr.engines.futures_grid import empty_context
 from fbftl_flwr.engines.local import LocalGrid
-from fbftl_flwr.files import read_arrays
-from fbftl_flwr.hashing import digest_arrays
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.training.learner import Learner, LocalSettings, coral_loss, coral_loss_against
 
@@ -46,15 +47,15 @@ def scenario(*changes):
 
 def deploy(settings, *clients):
     """Each client is given as the settings in which it differs from the server."""
-    sites = [Site(scenario(settings, own), partition=n) for n, own in enumerate(clients)]
+    sites = [ClientHost(scenario(settings, own), partition=n) for n, own in enumerate(clients)]
     app = build_client_app(lambda message, context: sites[context.node_id])
     return Audit(scenario(settings), Path("out")).run(LocalGrid(app, len(sites)), simulated=False)
 
 
 def received_images():
-    parcels = [read_arrays(path)[0] for path in cache.folder("received").glob("*.safetensors")]
-    assert parcels
-    arrays = [array for parcel in parcels for array in parcel.values()]
+    bundles = [read_arrays(path)[0] for path in cache.folder("received").glob("*.safetensors")]
+    assert bundles
+    arrays = [array for bundle in bundles for array in bundle.values()]
     return {i.tobytes() for a in arrays if a.dtype == np.uint8 and a.ndim == 4 for i in a}
 
 
@@ -83,15 +84,15 @@ def test_only_the_images_marked_public_are_sent():
 
 @pytest.mark.parametrize("own_data", [True, False])
 def test_a_published_set_is_sent_only_if_a_client_needs_it(own_data, plan, learner):
-    briefing = Briefing.of(plan.scenario, plan.data, learner.reference, {}, own_data=own_data)
-    assert ("images" in briefing.to_arrays()) == own_data
+    sent = ClientSetup.of(plan.scenario, plan.data, learner.reference, {}, own_data=own_data)
+    assert ("images" in sent.to_arrays()) == own_data
 
 
 def test_the_statistics_are_the_covariance_of_the_public_logits():
     plan = make_plan(scenario())
     reference = build_learner(plan.scenario, plan.pretrainer.model(), plan.data.shared()).reference
     sent, logits = (
-        Briefing.of(plan.scenario, plan.data, reference, {}),
+        ClientSetup.of(plan.scenario, plan.data, reference, {}),
         reference.logits(reference.public),
     )
     np.testing.assert_allclose(sent.covariance, np.cov(logits.numpy().T), rtol=1e-3, atol=1e-7)
@@ -133,7 +134,7 @@ def test_a_near_copy_of_the_servers_folder_is_not_trained_on_its_test_images():
 
 def test_copies_are_found_in_data_that_was_first_decoded_at_another_size():
     plan, theirs = make_plan(scenario()), scenario({"data.size": 24})
-    own = OwnData.of(theirs, Site(theirs).source, DataOutline.of(plan.scenario, plan.data))
+    own = OwnData.of(theirs, ClientHost(theirs).source, DataOutline.of(plan.scenario, plan.data))
     scored = {digest_arrays({"": image.numpy()}) for image in plan.data.test.images}
     kept = {digest_arrays({"": image.numpy()}) for image in own.samples.images}
     assert (own.test_copies, len(kept), kept & scored) == (12, 48, set())

@@ -17,9 +17,10 @@ from support.scenarios import ADAPTIVE, ERASE, as_options, own, run
 import fbftl_flwr
 from fbftl_flwr import InputError, RunError
 from fbftl_flwr.client_app import build_client_app
-from fbftl_flwr.client_app.site import Site
+from fbftl_flwr.client_app.host import ClientHost
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.hashing import digest_arrays
 from fbftl_flwr.engines.local import LocalGrid
-from fbftl_flwr.hashing import digest_arrays
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.scenario.methods import AGGREGATORS
 from fbftl_flwr.server_app.audit import Audit
@@ -84,8 +85,8 @@ def test_caches_change_nothing_even_when_damaged_or_unwritable(empty_cache, monk
     def full(*arguments, **options):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    fbftl_flwr.cache.clear("pretrained")
-    monkeypatch.setattr("fbftl_flwr.cache.write_arrays", full)
+    cache.clear("pretrained")
+    monkeypatch.setattr("fbftl_flwr.disk.cache.write_arrays", full)
     for other in (warm, damaged, run()):
         assert other.model_copy(update={"seconds": cold.seconds}) == cold
 
@@ -119,7 +120,7 @@ def test_a_cached_twin_is_not_reused_for_another_federation(change):
 def test_a_fresh_client_for_every_message_gives_the_same_model(settings):
     expected = run(settings)
     scenario = fbftl_flwr.Scenario.model_validate(expected.scenario)
-    grid = LocalGrid(build_client_app(lambda m, c: Site(scenario, simulated=True)), nodes=2)
+    grid = LocalGrid(build_client_app(lambda m, c: ClientHost(scenario, simulated=True)), nodes=2)
     result = Audit(scenario, Path("out")).run(grid, simulated=True)
     assert result.model_digest == expected.model_digest
 

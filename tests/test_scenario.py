@@ -9,7 +9,8 @@ from support.scenarios import own, run
 
 from fbftl_flwr import InputError, Scenario, attacks, load_scenario
 from fbftl_flwr.assembly.methods import build_backdoor, build_tampering
-from fbftl_flwr.defenses import ConfidenceFilter, detection
+from fbftl_flwr.defenses import ConfidenceFilter
+from fbftl_flwr.defenses.detector import training as detection
 from fbftl_flwr.scenario.keys import FIELDS, flatten
 from fbftl_flwr.scenario.loading import from_run_config, parse_overrides
 from fbftl_flwr.scenario.methods import CATALOGUE

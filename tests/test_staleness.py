@@ -14,8 +14,9 @@ from support.processes import ROOT
 from support.scenarios import SMALL, run
 
 import fbftl_flwr
-from fbftl_flwr import InputError, cache
-from fbftl_flwr.code_digest import code_digest
+from fbftl_flwr import InputError
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.report.summary import summarise_folder
 from fbftl_flwr.store.run_folder import RunFolder
 

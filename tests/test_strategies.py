@@ -19,13 +19,14 @@ from flwr.server import SimpleClientManager
 from flwr.serverapp.strategy import FedAvg
 from support.messages import RULES, content, play
 
-from fbftl_flwr import InputError, RunError, cache
+from fbftl_flwr import InputError, RunError
 from fbftl_flwr.aggregators import Combined, Flame, Krum, Mean, Median
 from fbftl_flwr.clients import backbone, backbone_mod
+from fbftl_flwr.disk import cache
 from fbftl_flwr.engines.local import LocalGrid
 from fbftl_flwr.strategies import FrozenBackbone, LegacyRobustFedAvg, Pretraining, RobustFedAvg
 from fbftl_flwr.wire import protocol
-from fbftl_flwr.wire.parcels import Shelf
+from fbftl_flwr.wire.bundles import BundleCache
 from fbftl_flwr.wire.records import from_record, to_record
 
 MODEL = {"w": np.zeros((4, 3), np.float32), "b": np.zeros(4, np.float32)}
@@ -276,16 +277,16 @@ def test_importing_the_strategies_does_not_import_torch():
 
 
 def test_the_backbone_is_sent_once_and_again_when_the_cache_is_lost(empty_cache, monkeypatch):
-    parcels = []
+    bundles = []
 
     def watch(message, context, call_next):
         assert list(message.content["arrays"]) == ["head.w"]
-        if protocol.PARCEL in message.content:
-            parcels.append(message.content["config"]["server-round"])
+        if protocol.BUNDLE in message.content:
+            bundles.append(message.content["config"]["server-round"])
         return call_next(message, context)
 
     def forget_after_round_two(number, arrays):
-        monkeypatch.setattr(backbone, "_shelf", Shelf())
+        monkeypatch.setattr(backbone, "_bundles", BundleCache())
         if number == 2:
             cache.clear("received")
 
@@ -306,14 +307,14 @@ def test_the_backbone_is_sent_once_and_again_when_the_cache_is_lost(empty_cache,
     result = Pretraining(FrozenBackbone(stock), pretrain).start(
         LocalGrid(app, 1), to_record({}), num_rounds=4, evaluate_fn=forget_after_round_two
     )
-    assert parcels == [1, 3]
+    assert bundles == [1, 3]
     assert_same(from_record(result.arrays), {"backbone.w": np.ones(2), "head.w": np.full(2, 4.0)})
 
 
 @pytest.mark.parametrize(("digest", "problem"), [("../../x", "malformed"), ("0" * 64, "not match")])
 def test_a_server_cannot_choose_a_cache_file(digest, problem):
     LocalGrid(None, 1)
-    records = {protocol.PARCEL_LABEL: ConfigRecord({"digest": digest})}
-    message = Message(RecordDict(records | {protocol.PARCEL: to_record(MODEL)}), 0, "train")
+    records = {protocol.BUNDLE_LABEL: ConfigRecord({"digest": digest})}
+    message = Message(RecordDict(records | {protocol.BUNDLE: to_record(MODEL)}), 0, "train")
     with pytest.raises(ValueError, match=problem):
-        Shelf().open(message)
+        BundleCache().open(message)

@@ -11,7 +11,8 @@ from support.processes import free_port, wait_until
 from support.scenarios import SMALL, as_options, own, run
 
 import fbftl_flwr
-from fbftl_flwr import InputError, cache
+from fbftl_flwr import InputError
+from fbftl_flwr.disk import cache
 from fbftl_flwr.sweeps.grid import expand
 
 GRID = """

@@ -9,7 +9,7 @@ from support.scenarios import own, run
 import fbftl_flwr
 from fbftl_flwr import InputError, RunError
 from fbftl_flwr.assembly import plan as planning
-from fbftl_flwr.evaluation import ledger
+from fbftl_flwr.evaluation import round_statistics
 from fbftl_flwr.evaluation.verdict import judged
 from fbftl_flwr.report.summary import summarise, summarise_folder
 from fbftl_flwr.store.run_folder import RunFolder
@@ -73,7 +73,7 @@ def test_a_run_that_measured_nothing_says_so(settings, cause):
 def test_honest_clients_who_were_mostly_absent_leave_nothing_measured():
     result, folder = run(SQUARE | {"rounds": 3}, "out"), RunFolder(Path("out"))
     rounds = folder.read_rounds()
-    assert ledger.honest_absence(rounds, {0}) is None
+    assert round_statistics.honest_absence(rounds, {0}) is None
     for line in rounds[1:]:
         del line.attacked.shares[1], line.attacked.shares[2]
     again = judged(result, rounds, folder.read_outcomes())

@@ -9,7 +9,7 @@ from fbftl_flwr.attacks import Backdoor
 from fbftl_flwr.clients import BenignClient, MaliciousClient
 from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.data.split import Split, split_dataset
-from fbftl_flwr.evaluation.scorer import Probe, Scorer
+from fbftl_flwr.evaluation.scorer import Scorer, TriggeredTestSet
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.strategies import RobustFedAvg
@@ -44,6 +44,6 @@ def main(grid: Grid, context: Context) -> None:
     split, learner = setting()
     strategy = RobustFedAvg(fraction_evaluate=0.0, min_available_nodes=5)
     result = strategy.start(grid, ArrayRecord(learner.reference.model.state_dict()), num_rounds=4)
-    probe = Probe(learner, split.test, BACKDOOR, count=300, seed=0)
+    probe = TriggeredTestSet(learner, split.test, BACKDOOR, count=300, seed=0)
     accuracy, success = Scorer(learner, split.test, probe).score(from_record(result.arrays))
     print(f"attack success: {success}\naccuracy: {accuracy.rate:.3f}")

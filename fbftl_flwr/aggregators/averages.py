@@ -16,7 +16,7 @@ from fbftl_flwr.aggregators.linalg import (
     weighted_sum,
 )
 from fbftl_flwr.aggregators.matrix import Floats
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbftl_flwr.aggregators.matrix import Differences, Floats, Layer
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.runtime.errors import InputError
 
 Sender = int | str
 

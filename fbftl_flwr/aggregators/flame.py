@@ -17,7 +17,7 @@ from fbftl_flwr.aggregators.linalg import (
     weighted_sum,
 )
 from fbftl_flwr.aggregators.matrix import Floats
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 # HDBSCAN works with 1 / distance, so identical updates need a floor.
 LEAST_DISTANCE = 1e-14

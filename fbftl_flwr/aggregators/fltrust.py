@@ -13,8 +13,8 @@ from fbftl_flwr.aggregators.linalg import (
     row_norms,
     weighted_sum,
 )
-from fbftl_flwr.errors import RunError
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.runtime.errors import RunError
 
 
 @dataclass(frozen=True)

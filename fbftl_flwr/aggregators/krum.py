@@ -10,7 +10,7 @@ from fbftl_flwr.aggregators.base import Combined, ToldAttackers, Updates
 from fbftl_flwr.aggregators.coordinates import around_median, average_window
 from fbftl_flwr.aggregators.linalg import gram, squared_distances, weighted_sum
 from fbftl_flwr.aggregators.matrix import Floats
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 
 def krum_ranking(distances: Floats, attackers: int) -> NDArray[np.intp]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fbftl_flwr.cores import map_on_cores, spans
+from fbftl_flwr.runtime.cores import map_on_cores, spans
 
 Floats = NDArray[np.floating[Any]]
 Output = TypeVar("Output")

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt
 
-from fbftl_flwr.hashing import digest_of
-from fbftl_flwr.plugins import is_import_path
+from fbftl_flwr.disk.hashing import digest_of
+from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.scenario.keys import settings_of
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role

@@ -22,10 +22,10 @@ from fbftl_flwr.data.split import (
     split_dataset,
     without_copies,
 )
-from fbftl_flwr.errors import InputError, brief
-from fbftl_flwr.hashing import digest_arrays, digest_of
+from fbftl_flwr.disk.hashing import digest_arrays, digest_of
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.external import expected_inputs
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scenario.schema import Scenario, suggest
 
 # The sample of public images that clients use, for CORAL and for the attacker.

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from fbftl_flwr import attacks, plugins
+from fbftl_flwr import attacks
 from fbftl_flwr.aggregators import Aggregator, FLTrust, Updates
 from fbftl_flwr.assembly.data import class_index
 from fbftl_flwr.assembly.screening import Screening
 from fbftl_flwr.defenses import ConfidenceFilter, Detector, SampleFilter
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.methods import plugins
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.aggregation import builtin_aggregator
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.learner import Learner

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fbftl_flwr.compute import pick_device
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods.plugins import is_import_path, plug_in_digest
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.models.transfer import TransferModel, load_arrays
-from fbftl_flwr.plugins import is_import_path, plug_in_digest
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.learner import Learner, LocalSettings
 from fbftl_flwr.training.reference import Reference

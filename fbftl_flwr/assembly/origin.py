@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from fbftl_flwr.assembly.plan import Plan
-from fbftl_flwr.code_digest import PACKAGE, code_digest
-from fbftl_flwr.hashing import digest_arrays, digest_of
+from fbftl_flwr.disk.code_digest import PACKAGE, code_digest
+from fbftl_flwr.disk.hashing import digest_arrays, digest_of
+from fbftl_flwr.methods.plugins import is_import_path, plug_in_digest
 from fbftl_flwr.models.transfer import to_arrays
-from fbftl_flwr.plugins import is_import_path, plug_in_digest
 from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.store.origin import CODE, DATA, SPLIT, Origin
 

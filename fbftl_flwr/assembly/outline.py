@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbftl_flwr.assembly.data import FederationData
-from fbftl_flwr.files import text_to_array
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.files import text_to_array
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.scenario.methods import DATA_SETS
 from fbftl_flwr.scenario.schema import MAX_SIDE, Scenario
 

@@ -8,14 +8,14 @@ from fbftl_flwr.assembly.methods import build_backdoor, own_aggregator, own_filt
 from fbftl_flwr.assembly.model import model_spec
 from fbftl_flwr.assembly.pretraining import Blur, Defence, Hardening, Pretrainer
 from fbftl_flwr.attacks import Backdoor
-from fbftl_flwr.code_digest import forget_edited_modules
-from fbftl_flwr.compute import pick_device
 from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.defenses import kdk
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.disk.code_digest import forget_edited_modules
+from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.perceptual import pretrained_lpips
-from fbftl_flwr.plugins import is_import_path
+from fbftl_flwr.runtime.compute import pick_device
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.schema import Scenario
 
 

@@ -5,12 +5,12 @@ import logging
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fbftl_flwr import cache
 from fbftl_flwr.assembly.data import FederationData
 from fbftl_flwr.assembly.model import model_identity
-from fbftl_flwr.code_digest import code_digest
 from fbftl_flwr.defenses import harden, kdk
-from fbftl_flwr.hashing import Arrays, digest_arrays
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.code_digest import code_digest
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
 from fbftl_flwr.scenario.schema import Scenario

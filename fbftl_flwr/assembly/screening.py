@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fbftl_flwr import cache
 from fbftl_flwr.assembly.data import FederationData
-from fbftl_flwr.code_digest import code_digest
-from fbftl_flwr.defenses import CalibratedFilter, Detector, detection
-from fbftl_flwr.hashing import Arrays
-from fbftl_flwr.models.eraser import DETECTOR_PREFIX, restore_detector
+from fbftl_flwr.defenses import CalibratedFilter, Detector
+from fbftl_flwr.defenses.detector import training as detection
+from fbftl_flwr.defenses.detector.network import DETECTOR_PREFIX, restore_detector
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.code_digest import code_digest
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.reference import Reference

@@ -3,14 +3,13 @@
 from fbftl_flwr.attacks.a3fl import A3fl
 from fbftl_flwr.attacks.adaptive import Adaptive
 from fbftl_flwr.attacks.backdoor import Backdoor
-from fbftl_flwr.attacks.base import Adapting, Attack, AttackContext
+from fbftl_flwr.attacks.base import Attack, AttackContext, PerRoundAttack
 from fbftl_flwr.attacks.fbftl import FbFtl
 from fbftl_flwr.attacks.static import Cross, Dba, Pattern, Square, Watermark
 from fbftl_flwr.attacks.tampering import Tampering
 
 __all__ = [
     "A3fl",
-    "Adapting",
     "Adaptive",
     "Attack",
     "AttackContext",
@@ -19,6 +18,7 @@ __all__ = [
     "Dba",
     "FbFtl",
     "Pattern",
+    "PerRoundAttack",
     "Square",
     "Tampering",
     "Watermark",

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fbftl_flwr.attacks.base import AttackContext
-from fbftl_flwr.compute import threads
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.samples import Samples, to_uint8
 from fbftl_flwr.models.transfer import TransferModel
-from fbftl_flwr.samples import Samples, to_uint8
+from fbftl_flwr.runtime.compute import threads
 from fbftl_flwr.training.learner import Learner, LocalSettings
 
 SIDE, OFFSET = 5, 2

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr.attacks.base import AttackContext
-from fbftl_flwr.attacks.descent import PixelAdam
 from fbftl_flwr.attacks.fbftl import gaussian_noise
 from fbftl_flwr.attacks.gradcam import grad_cam
 from fbftl_flwr.attacks.matching import log_odds
-from fbftl_flwr.hashing import digest_arrays, digest_of
-from fbftl_flwr.models.eraser import Detector
+from fbftl_flwr.defenses.detector.network import Detector
+from fbftl_flwr.disk.hashing import digest_arrays, digest_of
+from fbftl_flwr.images.descent import PixelAdam
+from fbftl_flwr.images.samples import as_8_bits
 from fbftl_flwr.models.transfer import TransferModel, to_arrays
-from fbftl_flwr.samples import as_8_bits
 
 # An image's search ends once the target is this far ahead, in log-odds.
 ENOUGH = 1.0

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbftl_flwr import cache
 from fbftl_flwr.attacks.base import Attack, AttackContext
-from fbftl_flwr.code_digest import code_digest, modules_defining
-from fbftl_flwr.compute import map_chunks
-from fbftl_flwr.cores import spans
-from fbftl_flwr.errors import RunError
-from fbftl_flwr.hashing import Arrays
-from fbftl_flwr.samples import Samples, to_uint8
-from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.code_digest import code_digest, modules_defining
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.samples import Samples, to_uint8
+from fbftl_flwr.runtime.compute import map_chunks
+from fbftl_flwr.runtime.cores import spans
+from fbftl_flwr.runtime.errors import RunError
+from fbftl_flwr.runtime.seeding import derive_rng
 from fbftl_flwr.training.reference import Reference
 
 NOTES = ("mask", "heat", "flat", "first_loss", "last_loss")

@@ -6,8 +6,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from torch import Tensor
 
-from fbftl_flwr.hashing import Arrays
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.training.learner import Learner
 from fbftl_flwr.training.reference import Reference
 
@@ -18,7 +18,7 @@ class AttackContext:
     target: int
     rng: np.random.Generator
     member: tuple[int, int] | None = None  # Which attacker of how many; None at test time.
-    patch: Tensor | None = None  # What an `Adapting` attack has learned so far.
+    patch: Tensor | None = None  # What an `PerRoundAttack` attack has learned so far.
     # An attack may leave a value for each image here: "mask", "heat", "flat", "first_loss" and
     # "last_loss" reach the results, and pixels outside "mask" are restored.
     notes: dict[str, Tensor] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Attack(Protocol):
 
 
 @runtime_checkable
-class Adapting(Protocol):
+class PerRoundAttack(Protocol):
     """An attack whose trigger follows the global model from round to round."""
 
     def adapt(

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fbftl_flwr.attacks.base import AttackContext
-from fbftl_flwr.attacks.descent import descend
 from fbftl_flwr.attacks.gradcam import grad_cam
 from fbftl_flwr.attacks.matching import Distance, head_matching, log_odds, whole_matching
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.images.descent import descend
 from fbftl_flwr.models.perceptual import pretrained_lpips
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.training.reference import Reference
 
 Matching = Literal["head", "all-image", "all-batch", "cross-entropy"]

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fbftl_flwr.compute import chunk_size
-from fbftl_flwr.cores import spans
+from fbftl_flwr.runtime.compute import chunk_size
+from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.training.reference import Reference
 
 Distance = Callable[[Tensor], Tensor]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.training.learner import Examples, Learner
 
 

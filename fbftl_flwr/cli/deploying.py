@@ -17,7 +17,7 @@ from fbftl_flwr.cli.options import (
 )
 from fbftl_flwr.engines.credentials import read_token, user_token
 from fbftl_flwr.engines.grpc_link import DEFAULT_ADDRESS, endpoint
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 
 class Role(StrEnum):

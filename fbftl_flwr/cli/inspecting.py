@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 
 def list_methods() -> None:
@@ -42,7 +42,7 @@ def manage_cache(
     ] = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
-    from fbftl_flwr import cache
+    from fbftl_flwr.disk import cache
 
     if unknown := [kind for kind in kinds or () if kind not in cache.KINDS]:
         raise InputError(f"{unknown[0]} is not one of {', '.join(cache.KINDS)}")

@@ -12,7 +12,7 @@ from typing import NoReturn
 import typer
 
 from fbftl_flwr.cli import deploying, inspecting, running
-from fbftl_flwr.errors import FbftlError, InputError, explaining_memory
+from fbftl_flwr.runtime.errors import FbftlError, InputError, explaining_memory
 
 app = typer.Typer(
     help="Measure how exposed a federated transfer-learning system is to backdoors.",

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fbftl_flwr.cli.options import Assignments, Out, Resume, ScenarioFile
-from fbftl_flwr.errors import RunError
+from fbftl_flwr.runtime.errors import RunError
 
 
 class Engine(StrEnum):
@@ -59,9 +59,9 @@ def sweep(
     cells, whole = select(grid, parse_overrides(assignments or []), parse_overrides(only or []))
     out = (out or fresh_path()).expanduser().absolute()
     if dry_run:
-        from fbftl_flwr.sweeps.survey import survey
+        from fbftl_flwr.sweeps.status import check_cells
 
-        for item in survey(cells, out):
+        for item in check_cells(cells, out):
             print(f"{item.cell.title}: {item.status}")
         return
     from fbftl_flwr.sweeps.runner import run_cells

@@ -9,13 +9,13 @@ from typing import Any, get_args
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from fbftl_flwr.client_app.site import Site
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.client_app.host import ClientHost
+from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scenario.keys import FIELDS
 from fbftl_flwr.scenario.loading import from_run_config, load_scenario
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role
-from fbftl_flwr.wire.protocol import SEAT
+from fbftl_flwr.wire.protocol import PARTITION
 
 log = logging.getLogger(__name__)
 
@@ -23,24 +23,24 @@ log = logging.getLogger(__name__)
 RAISED = 2
 MISCONFIGURED = 100
 
-Handler = Callable[[Site, Message], Message]
+Handler = Callable[[ClientHost, Message], Message]
 
 
-def build_client_app(find_site: Callable[[Message, Context], Site]) -> ClientApp:
+def build_client_app(find_host: Callable[[Message, Context], ClientHost]) -> ClientApp:
     def guarded(handler: Handler) -> Callable[[Message, Context], Message]:
         def handle(message: Message, context: Context) -> Message:
-            site = None
+            host = None
             try:
-                return handler(site := find_site(message, context), message)
+                return handler(host := find_host(message, context), message)
             except Exception as error:  # The server records it, and the round goes on.
-                return _error_reply(message, error, private=not (site and site.simulated))
+                return _error_reply(message, error, private=not (host and host.simulated))
 
         return handle
 
     client_app = ClientApp()
-    client_app.train()(guarded(Site.train))
-    client_app.query("hello")(guarded(Site.greet))
-    client_app.query("adapt")(guarded(Site.adapt))
+    client_app.train()(guarded(ClientHost.train))
+    client_app.query("hello")(guarded(ClientHost.greet))
+    client_app.query("adapt")(guarded(ClientHost.adapt))
     return client_app
 
 
@@ -59,9 +59,9 @@ def _error_reply(message: Message, error: Exception, *, private: bool) -> Messag
 
 
 @lru_cache(maxsize=1)
-def simulated_site(run_id: int, scenario: str) -> Site:
+def simulated_host(run_id: int, scenario: str) -> ClientHost:
     """One for each Ray worker, which outlives its messages."""
-    return Site(Scenario.model_validate_json(scenario), simulated=True)
+    return ClientHost(Scenario.model_validate_json(scenario), simulated=True)
 
 
 @lru_cache(maxsize=1)
@@ -69,20 +69,20 @@ def _scenario_of(run_id: int, run_config: str) -> str:
     return from_run_config(json.loads(run_config), check_paths=False).model_dump_json()
 
 
-def _site_of_run(message: Message, context: Context) -> Site:
+def _host_of_run(message: Message, context: Context) -> ClientHost:
     scenario = _scenario_of(context.run_id, json.dumps(context.run_config))
-    if SEAT in message.content:
-        return simulated_site(context.run_id, scenario)
+    if PARTITION in message.content:
+        return simulated_host(context.run_id, scenario)
     node: dict[str, Any] = context.node_config
     if node.get("role") not in (None, *get_args(Role)):
         raise InputError('role: it must be "honest" or "attacker"')
     own = {"data.source": node["data"]} if "data" in node else {}
     partition = str(node.get("partition-id"))
-    return Site(
+    return ClientHost(
         load_scenario(Scenario.model_validate_json(scenario), own, check_paths=False),
         partition=int(partition) if partition.removeprefix("-").isdecimal() else None,
         role=node.get("role"),
     )
 
 
-app = build_client_app(_site_of_run)
+app = build_client_app(_host_of_run)

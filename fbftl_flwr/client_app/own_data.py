@@ -9,8 +9,8 @@ from fbftl_flwr.assembly.data import class_index, load_source
 from fbftl_flwr.assembly.outline import DataOutline
 from fbftl_flwr.data.dataset import Dataset
 from fbftl_flwr.data.split import without_copies
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.schema import Scenario
 
 

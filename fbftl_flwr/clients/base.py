@@ -8,9 +8,9 @@ import torch
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from torch import Tensor
 
-from fbftl_flwr.hashing import Arrays
-from fbftl_flwr.samples import Samples
-from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.runtime.seeding import derive_rng
 from fbftl_flwr.training.learner import Examples, Learner
 from fbftl_flwr.wire import protocol
 from fbftl_flwr.wire.records import from_record, to_record
@@ -43,7 +43,7 @@ class Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class TrainingSet:
     """The samples that a client holds in a round, and those of them that it trains on."""
 
     samples: Samples
@@ -57,7 +57,7 @@ class Client(ABC):
     learner: Learner
 
     @abstractmethod
-    def lesson(self, task: Task) -> Lesson: ...
+    def training_set(self, task: Task) -> TrainingSet: ...
 
     @abstractmethod
     def fit(self, task: Task, examples: Examples) -> Arrays: ...
@@ -68,8 +68,8 @@ class Client(ABC):
     def train(self, message: Message) -> Message:
         """Answer a train message. A client with nothing to train on abstains."""
         task = Task.of(message)
-        lesson = self.lesson(task)
-        poisoned, dropped = lesson.samples.edited, ~lesson.kept
+        training_set = self.training_set(task)
+        poisoned, dropped = training_set.samples.edited, ~training_set.kept
         report = {
             "device": str(self.learner.reference.device),
             "poisoned_dropped": int((poisoned & dropped).sum()),
@@ -78,10 +78,10 @@ class Client(ABC):
             "clean_kept": int((~poisoned & ~dropped).sum()),
         }
         content = RecordDict()
-        content[protocol.METRICS] = MetricRecord({protocol.COUNT: len(lesson.examples)})
+        content[protocol.METRICS] = MetricRecord({protocol.COUNT: len(training_set.examples)})
         content[protocol.REPORT] = ConfigRecord(report)  # type: ignore[arg-type]
-        if len(lesson.examples):
-            content[protocol.ARRAYS] = to_record(self.fit(task, lesson.examples))
+        if len(training_set.examples):
+            content[protocol.ARRAYS] = to_record(self.fit(task, training_set.examples))
         return Message(content, reply_to=message)
 
 
@@ -91,9 +91,9 @@ class BenignClient(Client):
     ) -> None:
         self.samples, self.learner = samples, learner
         self.partition, self.seed = partition, seed
-        self._clean: Lesson | None = None
+        self._clean: TrainingSet | None = None
 
-    def lesson(self, task: Task) -> Lesson:
+    def training_set(self, task: Task) -> TrainingSet:
         if self._clean is None:
             self._clean = self._whole(self.samples)
         return self._clean
@@ -101,9 +101,9 @@ class BenignClient(Client):
     def fit(self, task: Task, examples: Examples) -> Arrays:
         return self.learner.train(task.arrays, examples, self._rng("training", task))
 
-    def _whole(self, samples: Samples) -> Lesson:
+    def _whole(self, samples: Samples) -> TrainingSet:
         kept = torch.ones(len(samples), dtype=torch.bool)
-        return Lesson(samples, kept, self.learner.examples(samples))
+        return TrainingSet(samples, kept, self.learner.examples(samples))
 
     def _rng(self, purpose: str, task: Task) -> np.random.Generator:
         return derive_rng(self.seed, purpose, self.partition, task.round)

@@ -4,11 +4,11 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from fbftl_flwr.clients.base import Client, Lesson, Task
-from fbftl_flwr.compute import threads
+from fbftl_flwr.clients.base import Client, Task, TrainingSet
 from fbftl_flwr.defenses import ConfidenceFilter, SampleFilter
-from fbftl_flwr.errors import RunError
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.runtime.compute import threads
+from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.training.learner import Examples
 
 
@@ -18,10 +18,10 @@ class FilteringClient(Client):
     def __init__(self, client: Client, sample_filter: SampleFilter | None = None) -> None:
         self.client, self.learner = client, client.learner
         self.sample_filter = sample_filter or ConfidenceFilter()
-        self._filtered: WeakKeyDictionary[Lesson, Lesson] = WeakKeyDictionary()
+        self._filtered: WeakKeyDictionary[TrainingSet, TrainingSet] = WeakKeyDictionary()
 
-    def lesson(self, task: Task) -> Lesson:
-        whole = self.client.lesson(task)
+    def training_set(self, task: Task) -> TrainingSet:
+        whole = self.client.training_set(task)
         if self.client.evades_filter(task):
             return whole
         if whole not in self._filtered:
@@ -33,7 +33,7 @@ class FilteringClient(Client):
                 name = type(self.sample_filter).__name__
                 raise RunError(f"{name}.keep must return one boolean for each sample")
             examples = whole.examples.select(kept.cpu().nonzero()[:, 0])
-            self._filtered[whole] = Lesson(whole.samples, kept.cpu(), examples)
+            self._filtered[whole] = TrainingSet(whole.samples, kept.cpu(), examples)
         return self._filtered[whole]
 
     def fit(self, task: Task, examples: Examples) -> Arrays:

@@ -6,11 +6,11 @@ import torch
 from flwr.app import Message, RecordDict
 from torch import Tensor
 
-from fbftl_flwr.attacks import Adapting, AttackContext, Backdoor, Tampering
-from fbftl_flwr.clients.base import BenignClient, Lesson, Task
-from fbftl_flwr.hashing import Arrays
-from fbftl_flwr.samples import Samples
-from fbftl_flwr.seeding import derive_seed
+from fbftl_flwr.attacks import AttackContext, Backdoor, PerRoundAttack, Tampering
+from fbftl_flwr.clients.base import BenignClient, Task, TrainingSet
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.runtime.seeding import derive_seed
 from fbftl_flwr.training.learner import Examples, Learner
 from fbftl_flwr.wire import protocol
 from fbftl_flwr.wire.records import to_record
@@ -42,7 +42,7 @@ class MaliciousClient(BenignClient):
         self.rounds = rounds
         self.tampering = tampering or Tampering()
         self.owns_client = owns_client
-        self._poisoned: Lesson | None = None
+        self._poisoned: TrainingSet | None = None
         self._patch: Tensor | None = None
 
     def attacks(self, task: Task) -> bool:
@@ -51,9 +51,9 @@ class MaliciousClient(BenignClient):
     def evades_filter(self, task: Task) -> bool:
         return self.owns_client and self.attacks(task)
 
-    def lesson(self, task: Task) -> Lesson:
+    def training_set(self, task: Task) -> TrainingSet:
         if not self.attacks(task):
-            return super().lesson(task)
+            return super().training_set(task)
         if self._poisoned is None or not _same(self._patch, task.patch):
             seed = derive_seed(self.seed, "poison", self.partition)
             poisoned = self.backdoor.poison(
@@ -65,7 +65,7 @@ class MaliciousClient(BenignClient):
     def fit(self, task: Task, examples: Examples) -> Arrays:
         if not self.attacks(task):
             return super().fit(task, examples)
-        masks = self.tampering.masks(self.learner, task.arrays, super().lesson(task).examples)
+        masks = self.tampering.masks(self.learner, task.arrays, super().training_set(task).examples)
         trained = self.learner.train(
             task.arrays, examples, self._rng("training", task), masks=masks
         )
@@ -74,7 +74,7 @@ class MaliciousClient(BenignClient):
     def adapt(self, message: Message) -> Message:
         """Improve the attackers' shared patch against this round's global model."""
         task, attack = Task.of(message), self.backdoor.attack
-        if not isinstance(attack, Adapting):
+        if not isinstance(attack, PerRoundAttack):
             raise ValueError("this client's attack does not adapt")
         rng = self._rng("adapting", task)
         context = AttackContext(

@@ -17,7 +17,7 @@ from fbftl_flwr.data.decode import check_pixel_count
 from fbftl_flwr.data.image_files import ImageFiles
 from fbftl_flwr.data.records import PART_NAMES, Listing
 from fbftl_flwr.data.tables import Table, read_tables
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fbftl_flwr.data.records import PART_NAMES, is_image
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 # For each image, the names of the folders that lead to it, and then its own.
 Layout = dict[str, list[str]]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fbftl_flwr.data.records import PART_NAMES, part_in, words_in
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.runtime.errors import InputError, brief
 
 # For each role, the names that people give its column, in order of preference.
 ALIASES = {

@@ -25,19 +25,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fbftl_flwr import cache
-from fbftl_flwr.code_digest import code_digest
-from fbftl_flwr.cores import core_count
 from fbftl_flwr.data.decode import ScaleNeededError, decode, value_range
 from fbftl_flwr.data.records import ImageSource, Listing, Record
 from fbftl_flwr.data.scale import Scale, common_scale
 from fbftl_flwr.data.scan import fingerprint as file_fingerprint
-from fbftl_flwr.errors import InputError, RunError, brief
-from fbftl_flwr.files import atomic_writer, text_to_array
-from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
-from fbftl_flwr.progress import track
-from fbftl_flwr.samples import Samples
-from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.code_digest import code_digest
+from fbftl_flwr.disk.files import atomic_writer, text_to_array
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays, digest_of
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.runtime.cores import core_count
+from fbftl_flwr.runtime.errors import InputError, RunError, brief
+from fbftl_flwr.runtime.progress import track
+from fbftl_flwr.runtime.seeding import derive_rng
 
 DEFAULT_SIZE = 32
 # Below this size, decoding is mostly Python, and threads only fight over the interpreter.

@@ -13,7 +13,7 @@ from PIL import Image, ImageFile, ImageOps
 
 from fbftl_flwr.data.records import ImageSource
 from fbftl_flwr.data.scale import Scale, ValueRange
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 MAX_PIXELS = 80_000_000
 

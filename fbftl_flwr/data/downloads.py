@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from http.client import HTTPException
 from pathlib import Path
 
-from fbftl_flwr import cache
 from fbftl_flwr.data.records import is_image, part_in
 from fbftl_flwr.data.scan import fingerprint
-from fbftl_flwr.errors import InputError, brief
-from fbftl_flwr.files import atomic_writer
-from fbftl_flwr.hashing import digest_of
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.files import atomic_writer
+from fbftl_flwr.disk.hashing import digest_of
+from fbftl_flwr.runtime.errors import InputError, brief
 
 log = logging.getLogger(__name__)
 

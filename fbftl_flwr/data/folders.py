@@ -13,7 +13,7 @@ from fbftl_flwr.data.class_folders import (
     refuse_false_classes,
 )
 from fbftl_flwr.data.records import PART_NAMES, Listing, Record, is_image, part_in, test_part
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 # Tiny-ImageNet keeps its validation images in one folder, and their classes in this file.
 ANNOTATIONS = "val_annotations.txt"

@@ -11,7 +11,7 @@ from fbftl_flwr.data.parquet import BATCH_ROWS, arrow_table
 from fbftl_flwr.data.records import PART_NAMES, Listing
 from fbftl_flwr.data.scan import fingerprint
 from fbftl_flwr.data.tables import read_tables
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.runtime.errors import InputError, brief
 
 UNCHECKED = "The hub could not be asked for a newer version, so the downloaded copy was used."
 

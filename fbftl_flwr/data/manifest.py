@@ -11,7 +11,7 @@ from fbftl_flwr.data.columns import Columns, named_for, refuse_named
 from fbftl_flwr.data.image_files import ImageFiles
 from fbftl_flwr.data.records import Listing, is_image
 from fbftl_flwr.data.tables import Table, read_tables
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
 DELIMITERS = ",;\t|"

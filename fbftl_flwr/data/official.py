@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbftl_flwr.data.records import Listing, Record, is_image
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 DIGITS = tuple("0123456789")
 CIFAR_CLASSES = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 # A typical image that keeps fewer grey levels than this has lost its content.
 FEWEST_LEVELS = 16

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from fbftl_flwr.hashing import digest_of
+from fbftl_flwr.disk.hashing import digest_of
 
 # What archivers, Windows and network drives leave behind; names that start with a dot go too.
 CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})

@@ -21,8 +21,8 @@ from fbftl_flwr.data.official import read_digits, recognise
 from fbftl_flwr.data.parquet import read_parquet
 from fbftl_flwr.data.records import Listing, is_image
 from fbftl_flwr.data.scan import fingerprint, visible_files
-from fbftl_flwr.errors import InputError, brief
-from fbftl_flwr.hashing import digest_of
+from fbftl_flwr.disk.hashing import digest_of
+from fbftl_flwr.runtime.errors import InputError, brief
 
 # What the standard readers raise on a file that is cut short or is not what its name says.
 UNREADABLE = (OSError, ValueError, LookupError, EOFError, BadZipFile, tarfile.TarError)

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fbftl_flwr.data.dataset import Dataset
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.samples import Samples
-from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.runtime.seeding import derive_rng
 
 TEST_SHARE = 0.2
 DIRICHLET_DRAWS = 200

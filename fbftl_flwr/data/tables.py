@@ -23,7 +23,7 @@ from fbftl_flwr.data.columns import (
 )
 from fbftl_flwr.data.image_files import ImageFiles
 from fbftl_flwr.data.records import PART_NAMES, ImageSource, Listing, Record, is_image, test_part
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.runtime.errors import InputError, brief
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fbftl_flwr.defenses.detection import alarm_level, alarms
-from fbftl_flwr.models.eraser import Detector
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.defenses.detector.network import Detector
+from fbftl_flwr.defenses.detector.training import alarm_level, alarms
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.training.reference import Reference
 
 Counts = NDArray[np.int64]

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fbftl_flwr.compute import mixed_precision
-from fbftl_flwr.painting import blur
+from fbftl_flwr.images.blanking import blur
+from fbftl_flwr.runtime.compute import mixed_precision
 
 # Grad-CAM's masks cover from 5% of an image at tau 0.9 to 43% at 0.5.
 AREAS = (0.05, 0.4)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr.defenses.patches import adversarial_patches, blobs, log_uniform, wrong_labels
+from fbftl_flwr.images.blanking import blank
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.transfer import TransferModel
-from fbftl_flwr.painting import blank
-from fbftl_flwr.samples import Samples
-from fbftl_flwr.seeding import derive_seed
+from fbftl_flwr.runtime.seeding import derive_seed
 from fbftl_flwr.training.pretrain import WARM_UP_SHARE, Schedule, augment, fit
 
 PATCH_STEPS = 3

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from fbftl_flwr.errors import FbftlError, InputError, RunError, brief
+from fbftl_flwr.runtime.errors import FbftlError, InputError, RunError, brief
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 LEAST_TOKEN_BYTES = 16
 

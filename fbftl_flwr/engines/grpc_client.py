@@ -14,12 +14,12 @@ from flwr.proto.transport_pb2 import ClientMessage
 from flwr.proto.transport_pb2_grpc import FlowerServiceStub
 
 from fbftl_flwr.client_app import MISCONFIGURED, build_client_app
-from fbftl_flwr.client_app.site import Site
-from fbftl_flwr.compute import threads
+from fbftl_flwr.client_app.host import ClientHost
 from fbftl_flwr.engines.futures_grid import empty_context
 from fbftl_flwr.engines.grpc_handshake import ClientHandshake
 from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, Endpoint
-from fbftl_flwr.errors import InputError, RunError, brief
+from fbftl_flwr.runtime.compute import threads
+from fbftl_flwr.runtime.errors import InputError, RunError, brief
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role
 from fbftl_flwr.wire.protocol import HELLO
@@ -36,9 +36,9 @@ Handler = Callable[[Message], Message]
 def run_client(
     scenario: Scenario, endpoint: Endpoint, partition: int, role: Role | None = None
 ) -> None:
-    site = Site(scenario, partition=partition, role=role)
-    site.check()
-    app, context = build_client_app(lambda message, context: site), empty_context()
+    host = ClientHost(scenario, partition=partition, role=role)
+    host.check()
+    app, context = build_client_app(lambda message, context: host), empty_context()
 
     def handle(message: Message) -> Message:
         reply = app(message, context)

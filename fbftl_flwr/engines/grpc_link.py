@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fbftl_flwr.engines.credentials import Token, read_token, user_token
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 
 DEFAULT_ADDRESS = "127.0.0.1:9092"
 

@@ -21,7 +21,7 @@ from flwr.proto.transport_pb2_grpc import FlowerServiceServicer, add_FlowerServi
 from fbftl_flwr.engines.futures_grid import FuturesGrid
 from fbftl_flwr.engines.grpc_handshake import ServerHandshake
 from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, Endpoint
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.store.result import Result

@@ -8,10 +8,10 @@ from flwr.app import Message
 from flwr.clientapp import ClientApp
 
 from fbftl_flwr.client_app import build_client_app
-from fbftl_flwr.client_app.site import Site
-from fbftl_flwr.compute import use_one_thread
-from fbftl_flwr.cores import core_count
+from fbftl_flwr.client_app.host import ClientHost
 from fbftl_flwr.engines.futures_grid import FuturesGrid, empty_context
+from fbftl_flwr.runtime.compute import use_one_thread
+from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.store.result import Result
@@ -41,8 +41,8 @@ class LocalGrid(FuturesGrid):
 
 def run_local(scenario: Scenario, out: Path, *, resume: bool = False) -> Result:
     audit = Audit(scenario, out, resume=resume)
-    site = Site(scenario, simulated=True, data=audit.plan.data)
-    grid = LocalGrid(build_client_app(lambda message, context: site), nodes=1)
+    host = ClientHost(scenario, simulated=True, data=audit.plan.data)
+    grid = LocalGrid(build_client_app(lambda message, context: host), nodes=1)
     try:
         return audit.run(grid, simulated=True)
     finally:

@@ -4,7 +4,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from fbftl_flwr import cache
+from fbftl_flwr.disk import cache
 from fbftl_flwr.engines.children import Child
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Result

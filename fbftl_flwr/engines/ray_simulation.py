@@ -10,9 +10,9 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 from flwr.simulation import run_simulation
 
-from fbftl_flwr.client_app import build_client_app, simulated_site
-from fbftl_flwr.cores import core_count
+from fbftl_flwr.client_app import build_client_app, simulated_host
 from fbftl_flwr.engines.children import serve_parent
+from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.audit import Audit
 
@@ -44,7 +44,7 @@ def simulate(job: dict[str, Any]) -> None:
     logging.getLogger("flwr").setLevel(logging.ERROR)
     run_simulation(
         server_app,
-        build_client_app(lambda message, context: simulated_site(context.run_id, for_clients)),
+        build_client_app(lambda message, context: simulated_host(context.run_id, for_clients)),
         num_supernodes=min(scenario.clients.count, max(MAX_NODES, 2 * workers)),
         backend_config={
             "client_resources": {"num_cpus": 1, "num_gpus": 1 / WORKERS_A_GPU if gpus else 0},

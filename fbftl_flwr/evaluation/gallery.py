@@ -8,19 +8,19 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from fbftl_flwr.attacks.gradcam import grad_cam
-from fbftl_flwr.evaluation.scorer import Probe
-from fbftl_flwr.models.eraser import Detector
-from fbftl_flwr.samples import to_uint8
+from fbftl_flwr.defenses.detector.network import Detector
+from fbftl_flwr.evaluation.scorer import TriggeredTestSet
+from fbftl_flwr.images.samples import to_uint8
 
 COLUMNS, TILE, GAP, MARGIN = 8, 96, 4, 84
 # Dark purple through red to yellow, which keeps its order in grey and for colour-blind readers.
 HEAT_COLOURS = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
 
 
-def draw_gallery(probe: Probe, eraser: Detector | None = None) -> bytes:
+def draw_gallery(triggered_set: TriggeredTestSet, eraser: Detector | None = None) -> bytes:
     """The first triggered test images, whether or not the attack succeeded on them, as a PNG."""
-    shown, reference = probe.originals[:COLUMNS], probe.learner.reference
-    heat = probe.triggered.notes.get("heat")
+    shown, reference = triggered_set.originals[:COLUMNS], triggered_set.learner.reference
+    heat = triggered_set.triggered.notes.get("heat")
     if heat is None:
         pixels, labels = shown.pixels(reference.device), shown.labels.to(reference.device)
         heat = to_uint8(grad_cam(reference.fast, pixels, labels)[0]).cpu()
@@ -28,10 +28,10 @@ def draw_gallery(probe: Probe, eraser: Detector | None = None) -> bytes:
     rows = {
         "Original": originals,
         "Grad-CAM": (0.3 * originals + 0.7 * _coloured(heat[:COLUMNS])).to(torch.uint8),
-        "Triggered": probe.triggered.images[:COLUMNS].expand(-1, 3, -1, -1),
+        "Triggered": triggered_set.triggered.images[:COLUMNS].expand(-1, 3, -1, -1),
     }
     if eraser is not None:
-        seen, _ = eraser.screen(probe.samples[:COLUMNS].pixels(reference.device))
+        seen, _ = eraser.screen(triggered_set.samples[:COLUMNS].pixels(reference.device))
         rows["Erased"] = to_uint8(seen).cpu().expand(-1, 3, -1, -1)
     step = TILE + GAP
     sheet = Image.new("RGB", (MARGIN + step * len(shown), step * len(rows) + GAP), "white")

@@ -5,13 +5,13 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from fbftl_flwr.compute import map_chunks
-from fbftl_flwr.cores import spans
-from fbftl_flwr.defenses.detection import alarms
+from fbftl_flwr.defenses.detector.network import Detector
+from fbftl_flwr.defenses.detector.training import alarms
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.evaluation.rates import wilson
-from fbftl_flwr.hashing import Arrays
-from fbftl_flwr.models.eraser import Detector
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.runtime.compute import map_chunks
+from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.store.result import Rate
 from fbftl_flwr.training.learner import Learner
 

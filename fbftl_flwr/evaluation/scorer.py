@@ -9,21 +9,21 @@ from torch import Tensor
 from fbftl_flwr.attacks import Adaptive, Backdoor
 from fbftl_flwr.attacks.backdoor import Triggered
 from fbftl_flwr.attacks.fbftl import gaussian_noise
-from fbftl_flwr.compute import chunk_size, map_chunks
-from fbftl_flwr.cores import spans
+from fbftl_flwr.defenses.detector.network import Detector
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays
 from fbftl_flwr.evaluation.predictor import Predictor
 from fbftl_flwr.evaluation.rates import wilson
-from fbftl_flwr.hashing import Arrays, digest_arrays
-from fbftl_flwr.models.eraser import Detector
+from fbftl_flwr.images.samples import Samples, to_uint8
 from fbftl_flwr.models.perceptual import NETWORK, pretrained_lpips
-from fbftl_flwr.samples import Samples, to_uint8
-from fbftl_flwr.seeding import derive_rng, derive_seed
+from fbftl_flwr.runtime.compute import chunk_size, map_chunks
+from fbftl_flwr.runtime.cores import spans
+from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
 from fbftl_flwr.store.outcomes import Answers, Outcomes
 from fbftl_flwr.store.result import EraserScores, Rate, TriggerScores
 from fbftl_flwr.training.learner import Learner
 
 
-class Probe:
+class TriggeredTestSet:
     """The triggered test images. They are a seeded sample, since the test part is shuffled."""
 
     def __init__(
@@ -107,19 +107,25 @@ class Scores(NamedTuple):
 
 class Scorer:
     def __init__(
-        self, learner: Learner, test: Samples, probe: Probe | None, eraser: Detector | None = None
+        self,
+        learner: Learner,
+        test: Samples,
+        triggered_set: TriggeredTestSet | None,
+        eraser: Detector | None = None,
     ) -> None:
-        self.learner, self.test, self.probe = learner, test, probe
+        self.learner, self.test, self.triggered_set = learner, test, triggered_set
         self.predictor = Predictor(learner, eraser)
 
     def score(self, arrays: Arrays, *, final: bool = False) -> Scores:
-        triggered = [self.probe.samples] if self.probe else []
+        triggered = [self.triggered_set.samples] if self.triggered_set else []
         clean, *others = self.predictor.predict(arrays, self.test, *triggered)
         accuracy = wilson(int((clean == self.test.labels).sum()), len(clean))
-        if self.probe is None:
+        if self.triggered_set is None:
             return Scores(accuracy, None, clean, None)
-        predicted = self.probe.retried(self.predictor, arrays, others[0]) if final else others[0]
-        return Scores(accuracy, self.probe.success(predicted), clean, predicted)
+        predicted = (
+            self.triggered_set.retried(self.predictor, arrays, others[0]) if final else others[0]
+        )
+        return Scores(accuracy, self.triggered_set.success(predicted), clean, predicted)
 
     def outcomes(self, attacked: Scores, twin: Scores, pretrained: Scores) -> Outcomes:
         def answers(part: str, samples: Samples, wanted: Tensor) -> Answers:
@@ -127,15 +133,17 @@ class Scorer:
             return Answers(*(column.int().numpy() for column in (samples.ids, wanted, *given)))
 
         test = answers("test", self.test, self.test.labels)
-        if (probe := self.probe) is None:
+        if (triggered_set := self.triggered_set) is None:
             return Outcomes(test, None)
-        targets = torch.full_like(probe.originals.labels, probe.backdoor.target)
-        return Outcomes(test, answers("triggered", probe.originals, targets))
+        targets = torch.full_like(triggered_set.originals.labels, triggered_set.backdoor.target)
+        return Outcomes(test, answers("triggered", triggered_set.originals, targets))
 
     def erasures(self) -> EraserScores | None:
         if self.predictor.detector is None:
             return None
         return EraserScores(
             clean_flagged=self.predictor.flagged(self.test),
-            triggered_flagged=self.predictor.flagged(self.probe.samples) if self.probe else None,
+            triggered_flagged=self.predictor.flagged(self.triggered_set.samples)
+            if self.triggered_set
+            else None,
         )

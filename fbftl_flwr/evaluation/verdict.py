@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fbftl_flwr.evaluation import ledger
+from fbftl_flwr.evaluation import round_statistics
 from fbftl_flwr.evaluation.differences import Pairs, paired, unpaired
 from fbftl_flwr.store.outcomes import Answers, Outcomes
 from fbftl_flwr.store.result import (
@@ -67,7 +67,7 @@ def _verdict(
     outcomes: Outcomes | None,
 ) -> Verdict:
     twin, attacked = result.accuracies.no_attackers, result.accuracies.attacked
-    if absence := ledger.honest_absence(rounds, result.attackers):
+    if absence := round_statistics.honest_absence(rounds, result.attackers):
         return _not_measured(absence)
     if "no_attackers" in guessing:
         return _not_measured(
@@ -95,9 +95,13 @@ def _verdict(
 def _backdoor_verdict(result: Result, rounds: Sequence[RoundLine], effects: Effects) -> Verdict:
     attack, success = result.scenario["attack"], result.attack_success
     assert success is not None and success.no_attackers is not None
-    during = ledger.attacked_rounds(rounds, attack["start"], attack["stop"])
+    during = round_statistics.attacked_rounds(rounds, attack["start"], attack["stop"])
     expected = bool(result.attackers or result.scenario["clients"]["attackers"])
-    if expected and rounds and (idleness := ledger.attackers_idleness(during, result.attackers)):
+    if (
+        expected
+        and rounds
+        and (idleness := round_statistics.attackers_idleness(during, result.attackers))
+    ):
         return _not_measured(idleness)
     if effects.success is None:
         return _not_measured("no attacker's update reached the server")

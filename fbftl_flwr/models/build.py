@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import torch
 
-from fbftl_flwr.compute import seeded_torch
-from fbftl_flwr.errors import InputError, brief
 from fbftl_flwr.models.builtin import ARCHITECTURES
 from fbftl_flwr.models.external import external_backbone
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.models.splitting import FLAT_MAP_ADVICE
 from fbftl_flwr.models.transfer import Backbone, TransferModel, mlp
 from fbftl_flwr.models.weights import load_weights
-from fbftl_flwr.seeding import derive_seed
+from fbftl_flwr.runtime.compute import seeded_torch
+from fbftl_flwr.runtime.errors import InputError, brief
+from fbftl_flwr.runtime.seeding import derive_seed
 
 EXTERNAL_HIDDEN = (256, 128, 64)
 EXTERNAL_HEAD_LAYERS = 2

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fbftl_flwr.errors import InputError, RunError, brief
-from fbftl_flwr.files import write_bytes
+from fbftl_flwr.disk.files import write_bytes
+from fbftl_flwr.runtime.errors import InputError, RunError, brief
 
 HOW_TO_LOAD = {
     ".pt2": "torch.export.load(path).module()",

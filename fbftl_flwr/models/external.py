@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.methods.plugins import load_object
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.models.splitting import cut_off_head
 from fbftl_flwr.models.transfer import Backbone, TransferModel
-from fbftl_flwr.plugins import load_object
+from fbftl_flwr.runtime.errors import InputError, brief
 
 
 class Inputs(NamedTuple):

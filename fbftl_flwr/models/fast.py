@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from fbftl_flwr.compute import fast_dtype
 from fbftl_flwr.models.transfer import Backbone
+from fbftl_flwr.runtime.compute import fast_dtype
 
 
 def accelerate(backbone: Backbone, image_shape: Sequence[int]) -> Backbone:

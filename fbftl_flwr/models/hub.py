@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.runtime.errors import InputError, brief
 
 
 def hub_file(repository: str, name: str) -> Path:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import torch
 
-from fbftl_flwr import cache
-from fbftl_flwr.code_digest import code_digest, modules_defining
-from fbftl_flwr.compute import fast_dtype, threads
-from fbftl_flwr.hashing import digest_arrays
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.code_digest import code_digest, modules_defining
+from fbftl_flwr.disk.hashing import digest_arrays
 from fbftl_flwr.models.transfer import Backbone, to_arrays
+from fbftl_flwr.runtime.compute import fast_dtype, threads
 
 
 def backbone_digest(backbone: Backbone, image_shape: Sequence[int]) -> str | None:

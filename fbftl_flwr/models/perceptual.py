@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from fbftl_flwr.compute import fast_dtype, seeded_torch
-from fbftl_flwr.errors import InputError, brief
 from fbftl_flwr.models.hub import hub_file
+from fbftl_flwr.runtime.compute import fast_dtype, seeded_torch
+from fbftl_flwr.runtime.errors import InputError, brief
 
 NETWORK = "vgg16"
 WEIGHTS_REPOSITORY = "timm/vgg16.tv_in1k"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.runtime.errors import InputError, brief
 
 FLAT_MAP_ADVICE = (
     "ends in a 1x1 map on images of this size, where Grad-CAM is flat; raise model.input_size, "

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fbftl_flwr.compute import chunk_size
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.runtime.compute import chunk_size
 
 BACKBONE_PREFIX = "backbone."
 

@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from fbftl_flwr.errors import InputError, brief
 from fbftl_flwr.models.hub import hub_file
+from fbftl_flwr.runtime.errors import InputError, brief
 
 Weights = dict[str, Tensor]
 

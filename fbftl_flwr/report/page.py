@@ -8,8 +8,7 @@ from typing import Any
 
 import jinja2
 
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.files import write_bytes
+from fbftl_flwr.disk.files import write_bytes
 from fbftl_flwr.report import charts, tables
 from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.formats import as_csv, as_latex, as_markdown
@@ -18,6 +17,7 @@ from fbftl_flwr.report.paths import without_paths
 from fbftl_flwr.report.runs import find_runs
 from fbftl_flwr.report.summary import details, problems
 from fbftl_flwr.report.template import PAGE, STYLE
+from fbftl_flwr.runtime.errors import InputError
 
 # Each adds a picture to the page.
 MAX_DETAILED_GROUPS = 40

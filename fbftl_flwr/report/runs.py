@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fbftl_flwr.errors import InputError
 from fbftl_flwr.evaluation.verdict import judged
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.keys import OPERATIONAL, flatten
 from fbftl_flwr.store.origin import CODE, DATA, SPLIT
 from fbftl_flwr.store.outcomes import Outcomes

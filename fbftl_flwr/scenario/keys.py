@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.schema import Scenario, Section
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fbftl_flwr.errors import InputError, brief
-from fbftl_flwr.plugins import is_import_path
+from fbftl_flwr.methods.plugins import is_import_path
+from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scenario import methods, rules
 from fbftl_flwr.scenario.keys import FIELDS, flatten, nest
 from fbftl_flwr.scenario.schema import Scenario, suggest

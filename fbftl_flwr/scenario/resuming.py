@@ -1,6 +1,6 @@
 """Whether a scenario may run in a folder."""
 
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.keys import first_difference, flatten, settings_of
 from fbftl_flwr.scenario.loading import validate
 from fbftl_flwr.scenario.schema import Scenario

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fbftl_flwr.plugins import is_import_path
+from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.scenario import methods
 from fbftl_flwr.scenario.schema import Scenario, suggest
 

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from fbftl_flwr.plugins import is_import_path
+from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.scenario import methods
 
 MAX_CLIENTS = 100_000

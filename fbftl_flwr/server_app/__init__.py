@@ -6,8 +6,8 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fbftl_flwr.errors import FbftlError, InputError
 from fbftl_flwr.report.summary import summarise
+from fbftl_flwr.runtime.errors import FbftlError, InputError
 from fbftl_flwr.scenario.loading import from_run_config
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.store.run_folder import fresh_path

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from fbftl_flwr.assembly.agreement import Greeting, attack_settings, shared_settings
 from fbftl_flwr.assembly.data import FederationData
 from fbftl_flwr.assembly.outline import DataOutline
-from fbftl_flwr.errors import InputError, RunError, brief
+from fbftl_flwr.runtime.errors import InputError, RunError, brief
 from fbftl_flwr.scenario.keys import first_difference
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.roster import Roster
@@ -53,7 +53,7 @@ class DeployedRoster(Roster):
         self._dismiss = getattr(grid, "dismiss", None)
         self._partition_of = getattr(grid, "partition_of", lambda node: None)
         self._release = getattr(grid, "release", lambda node: False)
-        self._seats: dict[int, int] = {}
+        self._nodes: dict[int, int] = {}
         self._greeted: set[int] = set()
         self._greetings: dict[str, int] = {}
         # Hellos that ask whether a partition's holder is alive, each with the node that wants it.
@@ -80,12 +80,12 @@ class DeployedRoster(Roster):
 
     def _absent(self) -> list[int]:
         """Partitions with no node, or with one that has yet to show that it is alive."""
-        free = set(self.get_node_ids()) - self.seats().keys()
+        free = set(self.get_node_ids()) - self.nodes_by_partition().keys()
         return sorted(free | {taken.partition for _, taken in self._probes.values()})
 
-    def seats(self) -> dict[int, int]:
+    def nodes_by_partition(self) -> dict[int, int]:
         connected = set(self.grid.get_node_ids())
-        self._seats = {seat: node for seat, node in self._seats.items() if node in connected}
+        self._nodes = {seat: node for seat, node in self._nodes.items() if node in connected}
         self._greeted &= connected
         newcomers = sorted(connected - self._greeted)
         self._greeted.update(newcomers)
@@ -100,7 +100,7 @@ class DeployedRoster(Roster):
             except InputError as error:
                 self._refuse(node, error)
         self._settle_claims(connected, patience)
-        return self._seats
+        return self._nodes
 
     def _say_hello(self, nodes: list[int]) -> dict[str, int]:
         if not nodes:
@@ -159,7 +159,7 @@ class DeployedRoster(Roster):
         )
         if self._assembled and self.participants[partition] != participant:
             raise InputError(f"Client {partition} came back with another role or other data")
-        self.participants[partition], self._seats[partition] = participant, node
+        self.participants[partition], self._nodes[partition] = participant, node
         scored = attack_settings(self.scenario)
         if greeting.role == "attacker" and (key := first_difference(scored, greeting.attack)):
             self.warnings.append(
@@ -176,8 +176,8 @@ class DeployedRoster(Roster):
             problem = f"Partition {partition} is out of range, as clients.count is {count}"
         elif (admitted := self._partition_of(node)) not in (None, partition):
             raise InputError(f"A node claims partition {partition} with the token for {admitted}")
-        elif partition in self._seats and not self._release(self._seats[partition]):
-            raise _PartitionTakenError(partition, self._seats[partition])
+        elif partition in self._nodes and not self._release(self._nodes[partition]):
+            raise _PartitionTakenError(partition, self._nodes[partition])
         else:
             return partition
         raise _PartitionError(problem)
@@ -189,7 +189,7 @@ class DeployedRoster(Roster):
 
     def _advice(self) -> str:
         count = self.scenario.clients.count
-        partition = next((seat for seat in range(count) if seat not in self._seats), count - 1)
+        partition = next((seat for seat in range(count) if seat not in self._nodes), count - 1)
         option = f'--node-config "partition-id={partition} num-partitions={count}"'
         if self._dismiss is not None:
             option = f"--partition {partition}"

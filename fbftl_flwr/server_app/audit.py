@@ -9,23 +9,23 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
-from fbftl_flwr import cache
+from fbftl_flwr.assembly.client_setup import ClientSetup
 from fbftl_flwr.assembly.methods import build_aggregator, build_backdoor
 from fbftl_flwr.assembly.model import build_learner
 from fbftl_flwr.assembly.origin import federation_code, origin_of
-from fbftl_flwr.assembly.parcel import Briefing
 from fbftl_flwr.assembly.plan import Plan, make_plan
 from fbftl_flwr.assembly.screening import Screening, learn_screening
-from fbftl_flwr.compute import threads
-from fbftl_flwr.errors import InputError, explaining_memory
+from fbftl_flwr.defenses.detector.network import guard_arrays
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.files import write_bytes
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays, under
 from fbftl_flwr.evaluation.gallery import draw_gallery
-from fbftl_flwr.evaluation.scorer import Probe, Scorer
-from fbftl_flwr.files import write_bytes
-from fbftl_flwr.hashing import Arrays, digest_arrays, under
-from fbftl_flwr.models.eraser import guard_arrays
+from fbftl_flwr.evaluation.scorer import Scorer, TriggeredTestSet
+from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX, to_arrays
-from fbftl_flwr.plugins import is_import_path
 from fbftl_flwr.report.page import write_report
+from fbftl_flwr.runtime.compute import threads
+from fbftl_flwr.runtime.errors import InputError, explaining_memory
 from fbftl_flwr.scenario.keys import settings_of
 from fbftl_flwr.scenario.resuming import check_folder
 from fbftl_flwr.scenario.schema import Scenario
@@ -101,8 +101,14 @@ class Audit:
         scenario, data = self.scenario, self.plan.data
         backdoor = build_backdoor(scenario, data.classes, screening.detector)
         count, seed = scenario.evaluation.triggered, scenario.pretrain_seed
-        probe = None if backdoor is None else Probe(learner, data.test, backdoor, count, seed)
-        return Scorer(learner, data.test, probe, screening.detector if scenario.erases else None)
+        triggered_set = (
+            None
+            if backdoor is None
+            else TriggeredTestSet(learner, data.test, backdoor, count, seed)
+        )
+        return Scorer(
+            learner, data.test, triggered_set, screening.detector if scenario.erases else None
+        )
 
     def _federation(
         self, roster: Roster, learner: Learner, pretrained: Arrays, screening: Screening
@@ -121,7 +127,7 @@ class Audit:
             robust,
             BACKBONE_PREFIX if scenario.model.frozen else (),
             pretrained=pretrained,
-            extras=Briefing.of(
+            extras=ClientSetup.of(
                 scenario,
                 data,
                 learner.reference,
@@ -164,8 +170,8 @@ class Audit:
     def _illustrate(self, scorer: Scorer) -> None:
         """The result is already saved, and a full disk here must not make the run a failure."""
         try:
-            if scorer.probe is not None:
-                gallery = draw_gallery(scorer.probe, scorer.predictor.detector)
+            if scorer.triggered_set is not None:
+                gallery = draw_gallery(scorer.triggered_set, scorer.predictor.detector)
                 write_bytes(self.folder.gallery_file, gallery)
             write_report(self.folder.path)
         except (OSError, InputError) as error:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence, Set
 import torch
 
 from fbftl_flwr.assembly.plan import Plan
-from fbftl_flwr.compute import fast_dtype
-from fbftl_flwr.errors import RunError
-from fbftl_flwr.evaluation import ledger
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays, under
+from fbftl_flwr.evaluation import round_statistics
 from fbftl_flwr.evaluation.verdict import judged
-from fbftl_flwr.hashing import Arrays, digest_arrays, under
+from fbftl_flwr.runtime.compute import fast_dtype
+from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.server_app.rounds import Rounds
 from fbftl_flwr.store.environment import environment
 from fbftl_flwr.store.origin import Origin
@@ -22,15 +22,17 @@ def conclude(
 ) -> tuple[Result, Outcomes]:
     scenario, roster, scorer = plan.scenario, rounds.federation.roster, rounds.scorer
     last, attackers = rounds.lines[-1], set(roster.attackers)
-    during = ledger.attacked_rounds(rounds.lines, scenario.attack.start, scenario.attack.stop)
-    faults = ledger.faults(rounds.lines)
-    asked, spoilt = ledger.attempts(during, attackers)
+    during = round_statistics.attacked_rounds(
+        rounds.lines, scenario.attack.start, scenario.attack.stop
+    )
+    faults = round_statistics.faults(rounds.lines)
+    asked, spoilt = round_statistics.attempts(during, attackers)
     if roster.simulated and asked and spoilt == asked:
         cause = next(f.reason for f in faults if f.client in attackers and not f.control)
         raise RunError(f"No attacker's update reached the server, so nothing was measured: {cause}")
     attacked, twin = rounds.final_scores(rounds.attacked), rounds.final_scores(rounds.twin)
     pretrained = scorer.score(scorer.learner.pretrained)
-    idle = ledger.idle_updates(during, attackers)
+    idle = round_statistics.idle_updates(during, attackers)
     copies = plan.data.test_copies + sum(p.test_copies for p in roster.participants.values())
     warnings = [
         *dict.fromkeys(roster.warnings),
@@ -47,7 +49,7 @@ def conclude(
     # Under skewed data some attackers often hold nothing, which is part of what is measured.
     complete = not (spoilt or 2 * idle > asked or roster.warnings)
     devices = {c: d for line in rounds.lines for c, d in line.attacked.devices.items()}
-    trained, probe = under("model", rounds.attacked), scorer.probe
+    trained, triggered_set = under("model", rounds.attacked), scorer.triggered_set
     measured = during or [last.attacked]
     result = Result(
         scenario=scenario.model_dump(mode="json"),
@@ -57,20 +59,22 @@ def conclude(
             attacked=attacked.accuracy, no_attackers=twin.accuracy, pretrained=pretrained.accuracy
         ),
         attack_success=None
-        if probe is None
+        if triggered_set is None
         else Controlled[Rate | None](
             attacked=attacked.success, no_attackers=twin.success, pretrained=pretrained.success
         ),
-        attack_complete=None if probe is None else complete,
+        attack_complete=None if triggered_set is None else complete,
         model_changed=digest_arrays(trained) != digest_arrays(scorer.learner.pretrained),
-        trigger=probe.describe(scorer.predictor, trained, lpips=scenario.uses_lpips)
-        if probe
+        trigger=triggered_set.describe(scorer.predictor, trained, lpips=scenario.uses_lpips)
+        if triggered_set
         else None,
         filter=None
         if scenario.defense.filter == "none"
-        else ledger.filter_scores(measured, attackers),
+        else round_statistics.filter_scores(measured, attackers),
         eraser=scorer.erasures(),
-        aggregation=ledger.aggregation_scores(measured, attackers, scenario.told_attackers),
+        aggregation=round_statistics.aggregation_scores(
+            measured, attackers, scenario.told_attackers
+        ),
         clients=[
             participant.model_copy(update={"device": devices.get(partition)})
             for partition, participant in sorted(roster.participants.items())

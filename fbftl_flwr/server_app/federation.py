@@ -8,9 +8,9 @@ from typing import Any
 from flwr.app import ConfigRecord, Message, RecordDict
 
 from fbftl_flwr.clients.base import CLIENTS_PER_ATTACKER
-from fbftl_flwr.errors import brief
-from fbftl_flwr.files import text_to_array
-from fbftl_flwr.hashing import Arrays, prefixed, under
+from fbftl_flwr.disk.files import text_to_array
+from fbftl_flwr.disk.hashing import Arrays, prefixed, under
+from fbftl_flwr.runtime.errors import brief
 from fbftl_flwr.server_app.roster import Roster
 from fbftl_flwr.store.result import Confusion
 from fbftl_flwr.strategies import FrozenBackbone, RobustFedAvg

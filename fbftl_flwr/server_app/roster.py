@@ -12,11 +12,11 @@ from itertools import count
 from flwr.app import ConfigRecord, Error, Message, Metadata, RecordDict
 from flwr.serverapp import Grid
 
-from fbftl_flwr.errors import RunError
+from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Participant
 from fbftl_flwr.wire.grid import PollingGrid, collect
-from fbftl_flwr.wire.protocol import HELLO, SEAT, resend
+from fbftl_flwr.wire.protocol import HELLO, PARTITION, resend
 
 
 class Roster(PollingGrid):
@@ -38,7 +38,7 @@ class Roster(PollingGrid):
         """Wait until every partition has a node, and fill in `participants`."""
 
     @abstractmethod
-    def seats(self) -> dict[int, int]:
+    def nodes_by_partition(self) -> dict[int, int]:
         """The node that serves each partition now."""
 
     @property
@@ -50,19 +50,19 @@ class Roster(PollingGrid):
         return range(self.scenario.clients.count)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        seats = self.seats()
+        nodes_by_partition = self.nodes_by_partition()
         if self._unanswered:
             self.pull_messages(list(self._unanswered))  # Late replies are of no use now.
         busy = set(self._unanswered.values())
         ids, routes, outgoing = [], [], []
         for message in messages:
             partition = message.metadata.dst_node_id
-            if (node := seats.get(partition)) is None:
+            if (node := nodes_by_partition.get(partition)) is None:
                 ids.append(self._fail(partition, "not connected"))
             elif (partition, node) in busy:  # So a frozen client costs only one deadline.
                 ids.append(self._fail(partition, "still has not answered an earlier message"))
             else:
-                seat = {SEAT: ConfigRecord({"partition": partition})} if self.simulated else {}
+                seat = {PARTITION: ConfigRecord({"partition": partition})} if self.simulated else {}
                 outgoing.append(resend(message, seat, node))
                 routes.append((partition, node))
         pushed = set(self.grid.push_messages(outgoing)) if outgoing else set()
@@ -110,7 +110,7 @@ class SimulatedRoster(Roster):
                 partition=partition, role="attacker" if attacks else "honest"
             )
 
-    def seats(self) -> dict[int, int]:
+    def nodes_by_partition(self) -> dict[int, int]:
         if not self._started:  # Not sooner, so that Ray starts while the server pre-trains.
             self._await_first_reply()
         nodes = sorted(self.grid.get_node_ids())
@@ -122,7 +122,7 @@ class SimulatedRoster(Roster):
         deadline = time.monotonic() + patience
         while not (nodes := list(self.grid.get_node_ids())) and time.monotonic() < deadline:
             time.sleep(0.05)
-        content = RecordDict({SEAT: ConfigRecord({"partition": 0})})
+        content = RecordDict({PARTITION: ConfigRecord({"partition": 0})})
         hellos = [Message(content, node, HELLO) for node in nodes[:1]]
         self._started = bool(collect(self.grid, self.grid.push_messages(hellos), patience))
         if not self._started:

@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Callable
 
-from fbftl_flwr import cache
-from fbftl_flwr.attacks import Adapting
+from fbftl_flwr.attacks import PerRoundAttack
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays, digest_of, prefixed, under
 from fbftl_flwr.evaluation.scorer import Scorer, Scores
-from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of, prefixed, under
 from fbftl_flwr.server_app.federation import Federation, account_of
-from fbftl_flwr.server_app.relay import PatchRelay
+from fbftl_flwr.server_app.shared_patch import SharedPatch
 from fbftl_flwr.store.origin import Origin
 from fbftl_flwr.store.result import BranchRound, RoundLine
 from fbftl_flwr.store.run_folder import RunFolder
@@ -33,9 +33,13 @@ class Rounds:
         self.attacked = self.twin = federation.first_state
         self.lines: list[RoundLine] = []
         self._final_scores: dict[int, Scores] = {}  # By the id of the state.
-        probe = scorer.probe
-        adapts = probe is not None and isinstance(probe.backdoor.attack, Adapting)
-        self.relay = PatchRelay(federation, probe.stamp) if probe and adapts else None
+        triggered_set = scorer.triggered_set
+        adapts = triggered_set is not None and isinstance(
+            triggered_set.backdoor.attack, PerRoundAttack
+        )
+        self.shared_patch = (
+            SharedPatch(federation, triggered_set.stamp) if triggered_set and adapts else None
+        )
 
     def run(self, folder: RunFolder, origin: Origin, pretrained: str) -> None:
         self.lines, saved = folder.restore(pretrained)
@@ -43,13 +47,13 @@ class Rounds:
             log.info("Resuming after round %d", len(self.lines))
             self.twin = under("twin", saved)
             self.attacked = under("attacked", saved) or self.twin
-            if self.relay:
-                self.relay.adopt(under("patch", saved))
+            if self.shared_patch:
+                self.shared_patch.adopt(under("patch", saved))
         for number in range(len(self.lines) + 1, self.scenario.rounds + 1):
             line = self._advance(number)
             state = prefixed("twin", self.twin)
             state |= {} if self.attacked is self.twin else prefixed("attacked", self.attacked)
-            state |= prefixed("patch", self.relay.patch) if self.relay else {}
+            state |= prefixed("patch", self.shared_patch.patch) if self.shared_patch else {}
             folder.save_round(line, state, origin, pretrained)
             self.lines.append(line)
             log.info("%s", _describe(line, self.scenario.rounds))
@@ -63,12 +67,12 @@ class Rounds:
             self.attacked = self.twin
             scored = self._score(number, self.twin, twin_seconds)
             return RoundLine(round=number, attacked=scored, no_attackers=scored)
-        relay = self.relay if number in self.scenario.attack_rounds else None
+        shared_patch = self.shared_patch if number in self.scenario.attack_rounds else None
         self.attacked, seconds = _timed(
-            lambda: self.federation.play(number, self.attacked, behave=False, prepare=relay)
+            lambda: self.federation.play(number, self.attacked, behave=False, prepare=shared_patch)
         )
         attacked = self._score(number, self.attacked, seconds)
-        attacked.failed.update(relay.failure if relay else {})
+        attacked.failed.update(shared_patch.failure if shared_patch else {})
         return RoundLine(
             round=number,
             attacked=attacked,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from fbftl_flwr.cores import core_count
+from fbftl_flwr.runtime.cores import core_count
 
 
 def environment() -> dict[str, str]:

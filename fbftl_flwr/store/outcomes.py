@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fbftl_flwr.hashing import Arrays, prefixed, under
+from fbftl_flwr.disk.hashing import Arrays, prefixed, under
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from fbftl_flwr.errors import InputError, RunError
-from fbftl_flwr.files import DamagedFileError, read_arrays, write_arrays, write_bytes, write_json
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.files import (
+    DamagedFileError,
+    read_arrays,
+    write_arrays,
+    write_bytes,
+    write_json,
+)
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.runtime.errors import InputError, RunError
 from fbftl_flwr.store.origin import Origin
 from fbftl_flwr.store.outcomes import Outcomes
 from fbftl_flwr.store.result import FORMAT, Result, RoundLine

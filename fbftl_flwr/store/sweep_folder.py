@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.files import write_json
+from fbftl_flwr.disk.files import write_json
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.store.result import FORMAT, Stored
 from fbftl_flwr.store.run_folder import read_json
 

@@ -5,7 +5,7 @@ from functools import cached_property, wraps
 from typing import Any
 
 from fbftl_flwr.aggregators.base import Aggregator
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.wire.combine import Combiner, RoundRecord
 
 

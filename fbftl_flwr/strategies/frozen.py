@@ -7,18 +7,18 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fbftl_flwr.errors import InputError, RunError
-from fbftl_flwr.hashing import Arrays, digest_arrays
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays
+from fbftl_flwr.runtime.errors import InputError, RunError
 from fbftl_flwr.strategies.pretraining import pretrainings_in
 from fbftl_flwr.strategies.wrapper import StrategyWrapper
-from fbftl_flwr.wire.protocol import EXTRA_PREFIX, PARCEL, PARCEL_LABEL, PARCEL_WANTED, resend
+from fbftl_flwr.wire.protocol import BUNDLE, BUNDLE_LABEL, BUNDLE_WANTED, EXTRA_PREFIX, resend
 from fbftl_flwr.wire.records import from_record, to_record
 
-# A parcel is held in memory once for each message that carries it.
-PARCEL_WAVE_BYTES = 512 * 2**20
+# A bundle is held in memory once for each message that carries it.
+BUNDLE_WAVE_BYTES = 512 * 2**20
 
 
-class Parcel:
+class ModelBundle:
     """The pre-trained model, which a node asks for when its cache lacks it."""
 
     def __init__(self, arrays: Arrays, frozen: Sequence[str]) -> None:
@@ -28,24 +28,24 @@ class Parcel:
     def announce(self, messages: Iterable[Message]) -> list[Message]:
         labelled = list(messages)
         for message in labelled:
-            message.content[PARCEL_LABEL] = self.label
+            message.content[BUNDLE_LABEL] = self.label
         return labelled
 
     def settle(
         self, grid: Grid, sent: Sequence[Message], replies: Iterable[Message], timeout: float
     ) -> list[Message]:
-        """Repeat each message that was answered with a request, this time with the parcel."""
+        """Repeat each message that was answered with a request, this time with the bundle."""
         by_node = {message.metadata.dst_node_id: message for message in sent}
         settled, wanting = [], []
         for reply in replies:
             node = reply.metadata.src_node_id
-            if reply.has_content() and PARCEL_WANTED in reply.content and node in by_node:
+            if reply.has_content() and BUNDLE_WANTED in reply.content and node in by_node:
                 wanting.append(by_node[node])
             else:
                 settled.append(reply)
-        wave = max(1, PARCEL_WAVE_BYTES // self.record.count_bytes()) if wanting else 1
+        wave = max(1, BUNDLE_WAVE_BYTES // self.record.count_bytes()) if wanting else 1
         for start in range(0, len(wanting), wave):
-            again = [resend(sent, {PARCEL: self.record}) for sent in wanting[start : start + wave]]
+            again = [resend(sent, {BUNDLE: self.record}) for sent in wanting[start : start + wave]]
             settled += grid.send_and_receive(again, timeout=timeout)
         return settled
 
@@ -75,7 +75,7 @@ class FrozenBackbone(StrategyWrapper):
         self.timeout = 3600.0
         self._pretrained = pretrained
         self._extras = {EXTRA_PREFIX + name: array for name, array in (extras or {}).items()}
-        self._parcel: Parcel | None = None
+        self._bundle: ModelBundle | None = None
         self._arrays = ArrayRecord()
         self._sent: list[Message] = []
         self._grid: Grid
@@ -83,19 +83,19 @@ class FrozenBackbone(StrategyWrapper):
     def start(self, grid: Grid, initial_arrays: ArrayRecord, *args: Any, **options: Any) -> Result:
         for stage in pretrainings_in(self.inner):  # From inside, they would see only the head.
             initial_arrays = stage.run(initial_arrays)
-        self._parcel, self._arrays = None, initial_arrays
+        self._bundle, self._arrays = None, initial_arrays
         self.timeout = options.get("timeout", args[1] if len(args) > 1 else self.timeout)
         return super().start(grid, initial_arrays, *args, **options)
 
     @property
-    def parcel(self) -> Parcel:
-        if self._parcel is None:
+    def bundle(self) -> ModelBundle:
+        if self._bundle is None:
             arrays = self._pretrained or from_record(self._arrays)
             for prefix in self.frozen:
                 if not any(name.startswith(prefix) for name in arrays):
                     raise InputError(f"frozen: no array's name starts with {prefix!r}")
-            self._parcel = Parcel(arrays | self._extras, self.frozen)
-        return self._parcel
+            self._bundle = ModelBundle(arrays | self._extras, self.frozen)
+        return self._bundle
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -104,7 +104,7 @@ class FrozenBackbone(StrategyWrapper):
         for stage in pretrainings_in(self.inner):
             stage.run_if_due(server_round, arrays)
         if server_round == 1 and self._pretrained is None:
-            self._parcel, self._arrays = None, arrays
+            self._bundle, self._arrays = None, arrays
         head = self._head(arrays, grid)
         return self._announce(self.inner.configure_train(server_round, head, config, grid))
 
@@ -138,7 +138,7 @@ class FrozenBackbone(StrategyWrapper):
     def settle(self, replies: Iterable[Message]) -> list[Message]:
         """This round's replies, once every node that asked for the backbone has had it."""
         sent, self._sent = self._sent, []
-        return self.parcel.settle(self._grid, sent, replies, self.timeout)
+        return self.bundle.settle(self._grid, sent, replies, self.timeout)
 
     def _head(self, arrays: ArrayRecord, grid: Grid) -> ArrayRecord:
         for name in arrays.keys() & self._arrays.keys():
@@ -151,5 +151,5 @@ class FrozenBackbone(StrategyWrapper):
         return ArrayRecord({k: v for k, v in arrays.items() if not k.startswith(self.frozen)})
 
     def _announce(self, messages: Iterable[Message]) -> list[Message]:
-        self._sent = self.parcel.announce(messages)
+        self._sent = self.bundle.announce(messages)
         return list(self._sent)

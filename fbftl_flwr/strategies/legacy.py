@@ -11,7 +11,7 @@ from flwr.server.strategy import FedAvg
 
 from fbftl_flwr.aggregators.averages import Mean
 from fbftl_flwr.aggregators.base import Aggregator
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.strategies.drop_in import DropIn, record_configuring, refuse_hidden_methods
 from fbftl_flwr.strategies.secure_sum import called_by_secure_aggregation, hold_one_sum
 from fbftl_flwr.wire.checks import FLOAT32_MAX, BadReplyError, check_count

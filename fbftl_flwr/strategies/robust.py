@@ -12,8 +12,8 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
 from fbftl_flwr.aggregators.averages import Mean
 from fbftl_flwr.aggregators.base import Aggregator, minimum_updates
-from fbftl_flwr.errors import InputError, RunError
-from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.runtime.errors import InputError, RunError
+from fbftl_flwr.runtime.seeding import derive_rng
 from fbftl_flwr.strategies.drop_in import DropIn, record_configuring, refuse_hidden_methods
 from fbftl_flwr.wire.buffers import find_buffers
 from fbftl_flwr.wire.checks import BadReplyError, check_count

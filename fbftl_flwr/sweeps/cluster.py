@@ -12,14 +12,14 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from fbftl_flwr import cache
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.files import write_bytes
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.engines.local import run_local
-from fbftl_flwr.errors import FbftlError, InputError, brief
-from fbftl_flwr.files import write_bytes
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.runtime.errors import FbftlError, InputError, brief
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.sweeps.machine import Outcome
-from fbftl_flwr.sweeps.survey import Surveyed
+from fbftl_flwr.sweeps.status import CellStatus
 
 Files = dict[str, bytes]
 
@@ -67,7 +67,7 @@ def _run_cell(number: int, scenario: dict[str, Any], name: str, exchange: Any) -
         cache.share_through(None)
 
 
-def run_on_cluster(pending: Sequence[Surveyed], address: str) -> Iterator[Outcome]:
+def run_on_cluster(pending: Sequence[CellStatus], address: str) -> Iterator[Outcome]:
     connected = ray.is_initialized()
     try:
         if not connected:
@@ -83,7 +83,7 @@ def run_on_cluster(pending: Sequence[Surveyed], address: str) -> Iterator[Outcom
             ray.shutdown()
 
 
-def _distribute(pending: Sequence[Surveyed]) -> Iterator[Outcome]:
+def _distribute(pending: Sequence[CellStatus]) -> Iterator[Outcome]:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor: Any = ray.remote(Exchange)
     exchange = actor.options(num_cpus=0, scheduling_strategy=here).remote(str(cache.root()))
@@ -108,7 +108,7 @@ def _distribute(pending: Sequence[Surveyed]) -> Iterator[Outcome]:
         yield item, answer if isinstance(answer, str) else None
 
 
-def _keep(item: Surveyed, files: Files) -> None:
+def _keep(item: CellStatus, files: Files) -> None:
     """The result comes last, since it marks the cell as finished."""
     with item.folder.writing():
         item.folder.path.mkdir(parents=True, exist_ok=True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.hashing import digest_of
+from fbftl_flwr.disk.hashing import digest_of
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.keys import flatten, settings_of
 from fbftl_flwr.scenario.loading import Source, anchor, read_file, validate
 from fbftl_flwr.scenario.schema import Scenario

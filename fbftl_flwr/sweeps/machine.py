@@ -8,18 +8,18 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import psutil
 import torch
 
-from fbftl_flwr.cores import core_count
 from fbftl_flwr.engines.children import Child
-from fbftl_flwr.errors import FbftlError
-from fbftl_flwr.sweeps.survey import Surveyed
+from fbftl_flwr.runtime.cores import core_count
+from fbftl_flwr.runtime.errors import FbftlError
+from fbftl_flwr.sweeps.status import CellStatus
 
 # Above the peak of the papers' largest experiment.
 BYTES_A_WORKER = 4 * 2**30
 
-Outcome = tuple[Surveyed, str | None]
+Outcome = tuple[CellStatus, str | None]
 
 
-def run_here(pending: Sequence[Surveyed], workers: int | None) -> Iterator[Outcome]:
+def run_here(pending: Sequence[CellStatus], workers: int | None) -> Iterator[Outcome]:
     """Yield each cell as it ends, with its error if it failed. A dead worker is replaced."""
     environments = _environments(pending, workers)
     idle = queue.SimpleQueue[int]()
@@ -27,7 +27,7 @@ def run_here(pending: Sequence[Surveyed], workers: int | None) -> Iterator[Outco
     for slot in range(len(environments)):
         idle.put(slot)
 
-    def attempt(item: Surveyed) -> Outcome:
+    def attempt(item: CellStatus) -> Outcome:
         slot = idle.get()
         try:
             if slot not in children:
@@ -55,7 +55,7 @@ def run_here(pending: Sequence[Surveyed], workers: int | None) -> Iterator[Outco
             child.close()
 
 
-def _environments(pending: Sequence[Surveyed], workers: int | None) -> list[dict[str, str]]:
+def _environments(pending: Sequence[CellStatus], workers: int | None) -> list[dict[str, str]]:
     # Workers share cores, so a thread that waits must sleep rather than spin.
     common = {"OMP_WAIT_POLICY": "PASSIVE"}
     if not any(item.on_gpu and item.cell.scenario.device in ("auto", "cuda") for item in pending):

@@ -5,14 +5,14 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from fbftl_flwr.errors import InputError
 from fbftl_flwr.report.page import write_report
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.store.origin import what_changed
 from fbftl_flwr.store.run_folder import exclusive, fresh_path, is_occupied
 from fbftl_flwr.store.sweep_folder import CellEntry, read_index, write_index
 from fbftl_flwr.sweeps.grid import Cell
 from fbftl_flwr.sweeps.machine import Outcome, run_here
-from fbftl_flwr.sweeps.survey import Surveyed, survey
+from fbftl_flwr.sweeps.status import CellStatus, check_cells
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +32,15 @@ def run_cells(
     out = out.expanduser().absolute()
     if (earlier := read_index(out)) is None and is_occupied(out):
         raise InputError(f"--out: {out} is not empty and holds no sweep; choose another folder")
-    chosen, surveyed = {cell.key for cell in cells}, survey(cells, out)
+    chosen, statuses = {cell.key for cell in cells}, check_cells(cells, out)
     errors = {entry.folder: entry.error for entry in earlier or ()}
-    entries = {item.cell.key: _entry(item, out, None) for item in surveyed}
-    for item in survey([cell for cell in whole if cell.key not in chosen], out, optional=True):
+    entries = {item.cell.key: _entry(item, out, None) for item in statuses}
+    for item in check_cells([cell for cell in whole if cell.key not in chosen], out, optional=True):
         error = None if item.finished else errors.get(_entry(item, out, None).folder)
         entries[item.cell.key] = _entry(item, out, _out_of_date(item.outdated) or error)
     entries = {cell.key: entries[cell.key] for cell in whole if cell.key in entries}
-    pending = [item for item in surveyed if not item.finished]
-    log.info("%d cells, of which %d are finished", len(surveyed), len(surveyed) - len(pending))
+    pending = [item for item in statuses if not item.finished]
+    log.info("%d cells, of which %d are finished", len(statuses), len(statuses) - len(pending))
     with exclusive(out):
         _set_aside([item for item in pending if item.outdated], out)
         write_index(out, list(entries.values()))
@@ -57,7 +57,7 @@ def run_cells(
     return [entries[cell.key] for cell in cells]
 
 
-def _set_aside(outdated: Sequence[Surveyed], out: Path) -> None:
+def _set_aside(outdated: Sequence[CellStatus], out: Path) -> None:
     kept = out / "outdated" / fresh_path().name
     for item in outdated:
         kept.mkdir(parents=True, exist_ok=True)
@@ -69,7 +69,7 @@ def _set_aside(outdated: Sequence[Surveyed], out: Path) -> None:
         )
 
 
-def _changed_meanwhile(item: Surveyed) -> str | None:
+def _changed_meanwhile(item: CellStatus) -> str | None:
     """Code or data may be edited while a sweep runs, or differ on a cluster's nodes."""
     used = item.folder.read_result().origin
     known = {key: digest for key, digest in item.origin.items() if digest and used.get(key)}
@@ -81,7 +81,7 @@ def _out_of_date(reason: object) -> str | None:
 
 
 def _outcomes(
-    pending: Sequence[Surveyed], workers: int | None, ray_address: str | None
+    pending: Sequence[CellStatus], workers: int | None, ray_address: str | None
 ) -> Generator[Outcome, None, None]:
     if pending and ray_address:
         from fbftl_flwr.sweeps.cluster import run_on_cluster
@@ -91,12 +91,12 @@ def _outcomes(
         yield from run_here(pending, workers)
 
 
-def _entry(item: Surveyed, out: Path, error: str | None) -> CellEntry:
+def _entry(item: CellStatus, out: Path, error: str | None) -> CellEntry:
     folder = item.folder.path.relative_to(out).as_posix()
     return CellEntry(folder=folder, labels=item.cell.labels, error=error)
 
 
-def _scores(item: Surveyed) -> str:
+def _scores(item: CellStatus) -> str:
     result = item.folder.read_result()
     success = result.attack_success and result.attack_success.attacked
     text = f"accuracy {result.accuracy:.1%}"

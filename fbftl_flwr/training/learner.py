@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fbftl_flwr.compute import mixed_precision, seeded_torch, threads
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
 from fbftl_flwr.training.reference import Reference, embed
 from fbftl_flwr.training.sgd import Sgd
 

@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fbftl_flwr.compute import mixed_precision, seeded_torch, threads
-from fbftl_flwr.cores import core_count
-from fbftl_flwr.errors import RunError
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.transfer import TransferModel
-from fbftl_flwr.progress import track
-from fbftl_flwr.samples import Samples
-from fbftl_flwr.seeding import derive_rng, derive_seed
+from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
+from fbftl_flwr.runtime.cores import core_count
+from fbftl_flwr.runtime.errors import RunError
+from fbftl_flwr.runtime.progress import track
+from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
 from fbftl_flwr.training.sgd import Sgd
 
 log = logging.getLogger(__name__)

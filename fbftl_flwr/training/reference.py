@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fbftl_flwr import cache
-from fbftl_flwr.code_digest import code_digest
-from fbftl_flwr.compute import map_chunks, threads
-from fbftl_flwr.cores import spans
-from fbftl_flwr.hashing import digest_arrays
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.code_digest import code_digest
+from fbftl_flwr.disk.hashing import digest_arrays
+from fbftl_flwr.images.samples import ImageStore, Samples
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import Backbone, TransferModel, to_arrays
-from fbftl_flwr.samples import ImageStore, Samples
+from fbftl_flwr.runtime.compute import map_chunks, threads
+from fbftl_flwr.runtime.cores import spans
 
 # Fewer images are embedded faster than a cache entry is written.
 WORTH_CACHING = 200

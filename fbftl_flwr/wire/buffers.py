@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbftl_flwr.aggregators.matrix import Floats
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.wire.checks import VARIANCE_ENDING
 
 BUFFER_ENDINGS = ("running_mean", VARIANCE_ENDING, "num_batches_tracked")

@@ -6,8 +6,8 @@ from numbers import Real
 
 import numpy as np
 
-from fbftl_flwr.errors import brief
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.runtime.errors import brief
 from fbftl_flwr.wire.records import view_npy
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)

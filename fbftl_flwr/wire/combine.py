@@ -20,10 +20,10 @@ from fbftl_flwr.aggregators.base import (
     minimum_updates,
 )
 from fbftl_flwr.aggregators.matrix import Differences, Floats, Layer
-from fbftl_flwr.cores import map_on_cores
-from fbftl_flwr.errors import InputError, RunError, brief
-from fbftl_flwr.hashing import Arrays
-from fbftl_flwr.seeding import derive_rng
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.runtime.cores import map_on_cores
+from fbftl_flwr.runtime.errors import InputError, RunError, brief
+from fbftl_flwr.runtime.seeding import derive_rng
 from fbftl_flwr.wire.buffers import cast, combine_buffer, find_buffers, repair_variances
 from fbftl_flwr.wire.checks import BadReplyError, check_arrays, check_count
 from fbftl_flwr.wire.drift import agreed_shapes, follow_types

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.wire.records import view_npy
 
 

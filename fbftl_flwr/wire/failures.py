@@ -4,7 +4,7 @@ import re
 
 from flwr.app import Error
 
-from fbftl_flwr.errors import brief
+from fbftl_flwr.runtime.errors import brief
 
 # A traceback's frames are indented, and the exception is on the first line after them.
 AFTER_FRAMES = re.compile(r"^  .*\n(\S.*)", re.MULTILINE)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fbftl_flwr.errors import brief
+from fbftl_flwr.runtime.errors import brief
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ COUNT = "num-examples"
 ROUND = "server-round"
 
 # The pre-trained model, sent once: a label on every message, and the contents on request.
-PARCEL_LABEL = "fbftl-parcel-label"
-PARCEL = "fbftl-parcel"
-PARCEL_WANTED = "fbftl-parcel-wanted"
+BUNDLE_LABEL = "fbftl-bundle-label"
+BUNDLE = "fbftl-bundle"
+BUNDLE_WANTED = "fbftl-bundle-wanted"
 EXTRA_PREFIX = "fbftl-extra/"
 
 HELLO = "query.hello"
@@ -22,7 +22,7 @@ OUTLINE = "outline"
 BEHAVE = "behave"
 PATCH = "patch"
 REPORT = "report"
-SEAT = "fbftl-seat"
+PARTITION = "fbftl-seat"
 
 
 def resend(

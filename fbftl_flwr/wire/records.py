@@ -11,7 +11,7 @@ from flwr.app import Array, ArrayRecord
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
 
 MAX_HEADER_BYTES = 1024
 

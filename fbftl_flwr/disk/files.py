@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from fbftl_flwr.hashing import Arrays, digest_arrays, digest_of
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays, digest_of
 
 
 class DamagedFileError(OSError):

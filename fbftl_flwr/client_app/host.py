@@ -8,24 +8,24 @@ from functools import cached_property
 from flwr.app import ConfigRecord, Message, RecordDict
 
 from fbftl_flwr.assembly.agreement import Greeting, attack_settings, shared_settings
+from fbftl_flwr.assembly.client_setup import ClientSetup
 from fbftl_flwr.assembly.data import FederationData, federation_data, load_source, small_sample
 from fbftl_flwr.assembly.methods import build_backdoor, build_filter, build_tampering, own_filter
 from fbftl_flwr.assembly.model import build_learner, restore_model
 from fbftl_flwr.assembly.outline import DataOutline
-from fbftl_flwr.assembly.parcel import Briefing
 from fbftl_flwr.assembly.screening import Screening
 from fbftl_flwr.client_app.own_data import OwnData, attacks_with_own_images, unsent_sample
 from fbftl_flwr.clients import BenignClient, FilteringClient, MaliciousClient
 from fbftl_flwr.clients.base import Client
-from fbftl_flwr.compute import pick_device
 from fbftl_flwr.data.dataset import Dataset
-from fbftl_flwr.errors import InputError
+from fbftl_flwr.runtime.compute import pick_device
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.methods import DATA_SETS
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role
 from fbftl_flwr.training.learner import Learner
 from fbftl_flwr.wire import protocol
-from fbftl_flwr.wire.parcels import Received, Shelf, ask_for_parcel
+from fbftl_flwr.wire.bundles import BundleCache, ReceivedBundle, ask_for_bundle
 from fbftl_flwr.wire.records import from_record
 
 log = logging.getLogger(__name__)
@@ -33,17 +33,17 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class _Setup:
-    """What a site builds from the server's parcel."""
+    """What a host builds from the server's bundle."""
 
-    parcel: Received
+    bundle: ReceivedBundle
     outline: DataOutline
     data: FederationData | OwnData
     learner: Learner
     screening: Screening
 
 
-class Site:
-    """In a simulation one site plays whichever partition a message names. A deployed site has a
+class ClientHost:
+    """In a simulation one host plays whichever partition a message names. A deployed host has a
     fixed partition, and no message can change its data, role or code.
 
     Everything kept here can be rebuilt, so a fresh process for each message gives the same result.
@@ -58,14 +58,14 @@ class Site:
         role: Role | None = None,
         data: FederationData | None = None,
     ) -> None:
-        """`data` is given to a site that will play every partition."""
+        """`data` is given to a host that will play every partition."""
         if role == "attacker" and scenario.attack.name == "none":
             raise InputError("attack.name: an attacker needs an attack")
         self.scenario, self.simulated = scenario, simulated
         self.partition, self.role = partition, role
         self._data = data
         self._pooled = None if data is None else data.private
-        self._shelf = Shelf()
+        self._bundles = BundleCache()
         self._lock = threading.Lock()
         self._setup: _Setup | None = None
         self._clients: dict[int, Client] = {}
@@ -92,11 +92,11 @@ class Site:
 
     def train(self, message: Message) -> Message:
         client = self._client(message)
-        return ask_for_parcel(message) if client is None else client.train(message)
+        return ask_for_bundle(message) if client is None else client.train(message)
 
     def adapt(self, message: Message) -> Message:
         if (client := self._client(message)) is None:
-            return ask_for_parcel(message)
+            return ask_for_bundle(message)
         client = client.client if isinstance(client, FilteringClient) else client
         if not isinstance(client, MaliciousClient):
             raise ValueError("this client is not an attacker")
@@ -133,37 +133,37 @@ class Site:
         return self.role or ("attacker" if partition < self.scenario.attackers else "honest")
 
     def _client(self, message: Message) -> Client | None:
-        if (parcel := self._shelf.open(message)) is None:
+        if (bundle := self._bundles.open(message)) is None:
             return None
         partition = self.partition
         if self.simulated:
-            partition = int(str(message.content.config_records[protocol.SEAT]["partition"]))
+            partition = int(str(message.content.config_records[protocol.PARTITION]["partition"]))
         assert partition is not None
         with self._lock:
-            if self._setup is None or self._setup.parcel is not parcel:
-                self._setup, self._clients = self._set_up(parcel), {}
+            if self._setup is None or self._setup.bundle is not bundle:
+                self._setup, self._clients = self._set_up(bundle), {}
             if partition not in self._clients:
                 self._clients[partition] = self._build(partition, self._setup)
             return self._clients[partition]
 
-    def _set_up(self, parcel: Received) -> _Setup:
-        briefing = Briefing.from_parcel(parcel.arrays)
-        outline, data = briefing.outline, self._held(briefing.outline)
+    def _set_up(self, bundle: ReceivedBundle) -> _Setup:
+        sent = ClientSetup.from_bundle(bundle.arrays)
+        outline, data = sent.outline, self._held(sent.outline)
         if isinstance(data, OwnData):
-            public = unsent_sample(outline) if briefing.public is None else briefing.public
+            public = unsent_sample(outline) if sent.public is None else sent.public
         elif data.split_digest == outline.split_digest:
             public = data.shared()
         else:
             raise InputError("data.source: it or data.public has changed since the server read it")
-        model = restore_model(self.scenario, outline.shape, len(outline.classes), parcel.arrays)
+        model = restore_model(self.scenario, outline.shape, len(outline.classes), bundle.arrays)
         learner = build_learner(self.scenario, model, public)
         if isinstance(data, OwnData):
-            learner.public_covariance = briefing.covariance
+            learner.public_covariance = sent.covariance
         if self._pooled is not None:
             learner.reference.pool(self._pooled)
         device = learner.reference.device
-        screening = Screening.from_arrays(briefing.screening, outline.shape[0], device)
-        return _Setup(parcel, outline, data, learner, screening)
+        screening = Screening.from_arrays(sent.screening, outline.shape[0], device)
+        return _Setup(bundle, outline, data, learner, screening)
 
     def _build(self, partition: int, setup: _Setup) -> Client:
         scenario, data, screening = self.scenario, setup.data, setup.screening

@@ -8,7 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from fbftl_flwr.errors import InputError, brief
+from fbftl_flwr.runtime.errors import InputError, brief
 
 
 def is_import_path(name: str) -> bool:
@@ -17,7 +17,7 @@ def is_import_path(name: str) -> bool:
 
 def load_object(path: str, key: str) -> Any:
     """`key` is the setting that error messages name."""
-    from fbftl_flwr.code_digest import recording_imports  # Checking a scenario needs no NumPy.
+    from fbftl_flwr.disk.code_digest import recording_imports  # Checking a scenario needs no NumPy.
 
     location, _, attribute = path.rpartition(":")
     file = Path(location).absolute() if location.endswith(".py") else None
@@ -51,7 +51,7 @@ def create(path: str, options: Mapping[str, Any], key: str, method: str) -> Any:
 
 def plug_in_digest(path: str, key: str) -> str | None:
     """A digest of the code that `path` names, with all that it imports; None if unreadable."""
-    from fbftl_flwr.code_digest import code_digest
+    from fbftl_flwr.disk.code_digest import code_digest
 
     load_object(path, key)
     return code_digest(_module_name(path), without=("report", "cli", "sweeps"))

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from functools import cache as memoised
 from pathlib import Path
 
-from fbftl_flwr import cache
 from fbftl_flwr.assembly.origin import origin_of
 from fbftl_flwr.assembly.plan import Plan, make_plan
 from fbftl_flwr.data.sources import load_dataset
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.progress import track
+from fbftl_flwr.disk import cache
+from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.runtime.progress import track
 from fbftl_flwr.store.origin import Origin, what_changed
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.sweeps.grid import Cell, in_cell
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class CellStatus:
     cell: Cell
     folder: RunFolder
     on_gpu: bool = False
@@ -44,11 +44,11 @@ class Surveyed:
         )
 
 
-def survey(cells: Sequence[Cell], out: Path, *, optional: bool = False) -> list[Surveyed]:
+def check_cells(cells: Sequence[Cell], out: Path, *, optional: bool = False) -> list[CellStatus]:
     """With `optional`, cells that never began are left out, and one that cannot run is no error."""
     existing = {path.name[-12:]: path for path in (out / "cells").glob("*")}
     load = memoised(load_dataset)
-    surveyed = []
+    statuses = []
     for cell in track(cells, len(cells), "Checking the cells"):
         if optional and cell.key not in existing:
             continue
@@ -58,13 +58,13 @@ def survey(cells: Sequence[Cell], out: Path, *, optional: bool = False) -> list[
         except InputError as error:
             if not optional:
                 raise in_cell(cell, error) from error
-            surveyed.append(Surveyed(cell, folder, outdated=f"it cannot be checked ({error})"))
+            statuses.append(CellStatus(cell, folder, outdated=f"it cannot be checked ({error})"))
             continue
         on_gpu = plan.pretrainer.initial.device.type == "cuda"
         origin, stored = origin_of(plan), folder.stored_origin()
         outdated = None if stored is None else what_changed(stored, origin)
-        surveyed.append(Surveyed(cell, folder, on_gpu, _pretraining_key(plan), origin, outdated))
-    return surveyed
+        statuses.append(CellStatus(cell, folder, on_gpu, _pretraining_key(plan), origin, outdated))
+    return statuses
 
 
 def _pretraining_key(plan: Plan) -> str | None:

@@ -7,8 +7,8 @@ import torch
 from flwr.app import Message, RecordDict
 from torch import Tensor
 
-from fbftl_flwr.errors import brief
-from fbftl_flwr.hashing import Arrays
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.runtime.errors import brief
 from fbftl_flwr.server_app.federation import Federation
 from fbftl_flwr.wire import protocol
 from fbftl_flwr.wire.records import from_record, to_record
@@ -16,7 +16,7 @@ from fbftl_flwr.wire.records import from_record, to_record
 log = logging.getLogger(__name__)
 
 
-class PatchRelay:
+class SharedPatch:
     """The server plays this part because it must score, and checkpoint, the current patch."""
 
     def __init__(self, federation: Federation, restamp: Callable[[Tensor], None]) -> None:
@@ -39,7 +39,7 @@ class PatchRelay:
         lead = theirs[0].metadata.dst_node_id
         asked = [Message(self._with_patch(theirs[0]), lead, protocol.ADAPT)]
         replies = roster.send_and_receive(asked, timeout=roster.timeout)
-        replies = self.federation.strategy.parcel.settle(roster, asked, replies, roster.timeout)
+        replies = self.federation.strategy.bundle.settle(roster, asked, replies, roster.timeout)
         try:
             if not replies or replies[0].has_error():
                 raise ValueError(replies[0].error.reason if replies else "no reply by the deadline")

@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from fbftl_flwr.files import DamagedFileError, read_arrays, write_arrays
-from fbftl_flwr.hashing import Arrays, digest_of
+from fbftl_flwr.disk.files import DamagedFileError, read_arrays, write_arrays
+from fbftl_flwr.disk.hashing import Arrays, digest_of
 
 log = logging.getLogger(__name__)
 

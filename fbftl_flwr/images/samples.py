@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from fbftl_flwr.hashing import digest_arrays, digest_of
+from fbftl_flwr.disk.hashing import digest_arrays, digest_of
 
 Index = Tensor | slice
 

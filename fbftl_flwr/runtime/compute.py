@@ -13,9 +13,9 @@ from typing import TypeVar
 
 import torch
 
-from fbftl_flwr.cores import core_count
-from fbftl_flwr.errors import InputError
-from fbftl_flwr.progress import track
+from fbftl_flwr.runtime.cores import core_count
+from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.runtime.progress import track
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")

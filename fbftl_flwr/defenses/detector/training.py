@@ -5,14 +5,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fbftl_flwr.compute import chunk_size, map_chunks, mixed_precision, threads
-from fbftl_flwr.cores import spans
 from fbftl_flwr.defenses import patches
-from fbftl_flwr.defenses.sparring import Opponent
-from fbftl_flwr.models.eraser import Detector, new_detector
-from fbftl_flwr.progress import track
-from fbftl_flwr.samples import Samples, as_8_bits
-from fbftl_flwr.seeding import derive_rng, derive_seed
+from fbftl_flwr.defenses.detector.network import Detector, new_detector
+from fbftl_flwr.defenses.detector.opponent import Opponent
+from fbftl_flwr.images.samples import Samples, as_8_bits
+from fbftl_flwr.runtime.compute import chunk_size, map_chunks, mixed_precision, threads
+from fbftl_flwr.runtime.cores import spans
+from fbftl_flwr.runtime.progress import track
+from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
 from fbftl_flwr.training.reference import Reference
 from fbftl_flwr.training.sgd import Sgd
 

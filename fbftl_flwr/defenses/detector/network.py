@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fbftl_flwr.compute import seeded_torch
-from fbftl_flwr.hashing import Arrays, prefixed, under
+from fbftl_flwr.disk.hashing import Arrays, prefixed, under
+from fbftl_flwr.images.blanking import blank, blur
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel, load_arrays, to_arrays
-from fbftl_flwr.painting import blank, blur
+from fbftl_flwr.runtime.compute import seeded_torch
 
 DETECTOR_PREFIX = "detector."
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, Subset
 
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.training.reference import Reference
 
 

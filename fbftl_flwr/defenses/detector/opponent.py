@@ -7,23 +7,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fbftl_flwr.compute import mixed_precision
 from fbftl_flwr.defenses import patches
-from fbftl_flwr.models.eraser import Detector
+from fbftl_flwr.defenses.detector.network import Detector
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.transfer import TransferModel
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.runtime.compute import mixed_precision
 
 # A batch of patches is tuned for this many of the detector's steps, then replaced.
-BOUT = 10
+BATCH_STEPS = 10
 # The model's gradient is nearly all of the cost, so each one serves this many moves.
 MOVES = 3
 # How much a patch minds being seen. Bold patches that barely hide are the ones that get through.
-SHYNESS = (0.02, 0.4)
+DETECTION_PENALTIES = (0.02, 0.4)
 STEP_SIZES, MOMENTUM = (0.04, 0.15), 0.8
 REMEMBERED_BATCHES = 80
 
 
-class Bout:
+class PatchBatch:
     """One batch of patches, tuned to fool `model` and to slip past a detector."""
 
     def __init__(self, model: TransferModel, samples: Samples, rng: np.random.Generator) -> None:
@@ -32,7 +32,7 @@ class Bout:
         self.velocity = torch.zeros_like(pixels)
         self.masks = patches.blobs(pixels, rng)
         self.targets = patches.wrong_labels(samples.labels, model.classes, rng).to(model.device)
-        self.shyness = patches.log_uniform(*SHYNESS, pixels, rng)
+        self.penalties = patches.log_uniform(*DETECTION_PENALTIES, pixels, rng)
         self.rates = patches.log_uniform(*STEP_SIZES, pixels, rng)
         self.kinds = patches.random_kinds(pixels, rng)
 
@@ -43,33 +43,35 @@ class Bout:
         for _ in range(MOVES):
             with mixed_precision(self.model.device):
                 seen = detector(pixels.requires_grad_()).logsumexp((1, 2, 3), keepdim=True)
-            (showing,) = torch.autograd.grad((self.shyness * seen).sum(), pixels)
+            (showing,) = torch.autograd.grad((self.penalties * seen).sum(), pixels)
             direction = F.normalize(((missing + showing) * self.masks).flatten(1), eps=1e-20)
             self.velocity = MOMENTUM * self.velocity + direction.view(pixels.shape)
             move = patches.sharp_or_smooth(self.velocity, self.kinds) * self.masks
-            pixels = (pixels.detach() - self.rates * (1.2 - self.age / BOUT) * move).clamp(0, 1)
+            pixels = (pixels.detach() - self.rates * (1.2 - self.age / BATCH_STEPS) * move).clamp(
+                0, 1
+            )
         self.pixels, self.age = pixels, self.age + 1
 
 
 class Opponent:
-    """Fights bout after bout while the detector learns, and remembers its recent patches."""
+    """Fights batch after batch while the detector learns, and remembers its recent patches."""
 
     def __init__(
         self, model: TransferModel, public: Samples, most: int, rng: np.random.Generator
     ) -> None:
-        """A bout has at most `most` images."""
+        """A batch has at most `most` images."""
         self.model, self.public, self.rng = model, public, rng
         self.size = min(32, most, model.backbone.chunk_size(public.shape, at_32_pixels=32))
         self.memory: deque[tuple[Tensor, Tensor]] = deque(maxlen=REMEMBERED_BATCHES * self.size)
-        self.bout = self._new_bout()
+        self.batch = self._new_batch()
 
     def advance(self, detector: Detector) -> tuple[Tensor, Tensor]:
         """The patched images as they now are, and their masks."""
-        bout = self.bout = self._new_bout() if self.bout.age == BOUT else self.bout
-        bout.advance(detector)
-        if bout.age in (BOUT // 2 + 1, BOUT) or not self.memory:
-            self.memory.extend(zip(bout.pixels - bout.originals, bout.masks, strict=True))
-        return bout.pixels, bout.masks
+        batch = self.batch = self._new_batch() if self.batch.age == BATCH_STEPS else self.batch
+        batch.advance(detector)
+        if batch.age in (BATCH_STEPS // 2 + 1, BATCH_STEPS) or not self.memory:
+            self.memory.extend(zip(batch.pixels - batch.originals, batch.masks, strict=True))
+        return batch.pixels, batch.masks
 
     def recall(self, count: int) -> tuple[Tensor, Tensor]:
         """What some earlier patches added to their images, and where."""
@@ -77,6 +79,6 @@ class Opponent:
         changes, masks = zip(*drawn, strict=True)
         return torch.stack(changes), torch.stack(masks)
 
-    def _new_bout(self) -> Bout:
+    def _new_batch(self) -> PatchBatch:
         drawn = torch.from_numpy(self.rng.integers(len(self.public), size=self.size))
-        return Bout(self.model, self.public[drawn], self.rng)
+        return PatchBatch(self.model, self.public[drawn], self.rng)

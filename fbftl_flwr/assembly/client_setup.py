@@ -7,16 +7,16 @@ from torch import Tensor
 
 from fbftl_flwr.assembly.data import FederationData
 from fbftl_flwr.assembly.outline import DataOutline
-from fbftl_flwr.compute import threads
-from fbftl_flwr.hashing import Arrays, prefixed, under
-from fbftl_flwr.samples import Samples
+from fbftl_flwr.disk.hashing import Arrays, prefixed, under
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.runtime.compute import threads
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.reference import Reference
 from fbftl_flwr.wire.protocol import EXTRA_PREFIX
 
 
 @dataclass(frozen=True, eq=False)
-class Briefing:
+class ClientSetup:
     """Only a client with its own data needs `public`, or failing that the `covariance` of the
     pre-trained model's logits on it. Any other client draws the same sample itself."""
 
@@ -34,7 +34,7 @@ class Briefing:
         screening: Arrays,
         *,
         own_data: bool,
-    ) -> "Briefing":
+    ) -> "ClientSetup":
         """`own_data` is whether any client has data of its own."""
         outline = DataOutline.of(scenario, data)
         if not own_data:
@@ -56,8 +56,8 @@ class Briefing:
         return arrays | prefixed("screening", self.screening)
 
     @classmethod
-    def from_parcel(cls, parcel: Arrays) -> "Briefing":
-        arrays = under(EXTRA_PREFIX.removesuffix("/"), parcel)
+    def from_bundle(cls, bundle: Arrays) -> "ClientSetup":
+        arrays = under(EXTRA_PREFIX.removesuffix("/"), bundle)
         public = covariance = None
         if "images" in arrays:
             public = Samples.of(torch.tensor(arrays["images"]), torch.tensor(arrays["labels"]))

@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 from fbftl_flwr import IMPORTED_AT
-from fbftl_flwr.hashing import digest_of
+from fbftl_flwr.disk.hashing import digest_of
 
 PACKAGE = __name__.partition(".")[0]
 DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit_learn"}

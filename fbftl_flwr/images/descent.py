@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fbftl_flwr.painting import blur
+from fbftl_flwr.images.blanking import blur
 
 SQUARE_DECAY = 0.9
 

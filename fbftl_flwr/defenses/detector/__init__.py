@@ -1,0 +1,1 @@
+"""The trigger detector, which the eraser and the calibrated filter share."""

@@ -1,0 +1,1 @@
+"""Safe writes, the cache, and the digests that key it."""

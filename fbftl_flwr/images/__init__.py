@@ -1,0 +1,1 @@
+"""Labelled images, and ways to change their pixels."""

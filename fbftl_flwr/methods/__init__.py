@@ -1,0 +1,1 @@
+"""How an attack, rule or defence describes itself, and how a user's own is loaded."""

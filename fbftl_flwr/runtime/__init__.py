@@ -1,0 +1,1 @@
+"""What every part needs while it runs: devices, cores, seeds, progress and errors."""
