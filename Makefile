@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint docs bench
+.PHONY: install run test lint generate bench
 
 install: .venv/installed
 
@@ -22,7 +22,8 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: install
+generate: install
+	$(BIN)/python -m fbftl_flwr.methods.discovery
 	$(BIN)/python docs/generate.py
 
 bench: install

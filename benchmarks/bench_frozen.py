@@ -17,7 +17,7 @@ from fbftl_flwr.store.run_folder import RunFolder
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     plan, learner = pretrained(arguments)
-    entry = cache.entry("pretrained", plan.pretrainer.key(None))
+    entry = cache.entry("pretrained", plan.pretrainer.key())
     own_cache = empty_cache(scratch)
     (own_cache / "pretrained").mkdir()
     shutil.copy(entry, own_cache / "pretrained")

@@ -7,12 +7,13 @@ from pathlib import Path
 from cifar import EXPERIMENT
 from measure import Row, options, timed
 
+from fbftl_flwr.methods import stages
+from fbftl_flwr.methods.catalogue import names
 from fbftl_flwr.scenario.loading import experiments
-from fbftl_flwr.scenario.methods import AGGREGATORS
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
-    axes = f'[sweep]\nseed = [0, 1, 2]\n"defense.aggregator" = {list(AGGREGATORS)}\n'
+    axes = f'[sweep]\nseed = [0, 1, 2]\n"defense.aggregator" = {names(stages.AGGREGATOR)}\n'
     (scratch / "grid.toml").write_text(experiments()[EXPERIMENT].read_text() + axes)
     settings = options({"data.source": arguments.cifar10, "rounds": 20, "clients.attackers": 1})
     sweep = ("fbftl", "sweep", scratch / "grid.toml", *settings)
@@ -20,7 +21,7 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     timed(*sweep, *options({"attack.start": 20}), "--out", scratch / "filling")
     measured = timed(*sweep, "--out", scratch / "cached")
     yield {
-        "cells": 3 * len(AGGREGATORS),
+        "cells": 3 * len(names(stages.AGGREGATOR)),
         "seconds": round(measured.seconds, 1),
         "peak_mb": measured.peak_mb,
     }

@@ -11,7 +11,7 @@ from cifar import pretrained
 from measure import Row
 
 from fbftl_flwr.attacks import Backdoor, FbFtl
-from fbftl_flwr.evaluation.scorer import TriggeredTestSet
+from fbftl_flwr.evaluation.triggered import TriggeredTestSet
 
 IMAGES = {"head": 256, "all-image": 64, "all-batch": 64}
 
@@ -24,5 +24,5 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
             started = time.perf_counter()
             probe = TriggeredTestSet(learner, plan.data.test, backdoor, count, seed=0)
             seconds = time.perf_counter() - started
-            success = probe.success(*learner.predict(learner.pretrained, probe.samples))
+            success = probe.success(learner.reference.logits(probe.samples).argmax(dim=1).cpu())
         yield {"matching": matching, "seconds": round(seconds, 1), "success": success.model_dump()}

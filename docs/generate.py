@@ -1,4 +1,4 @@
-"""Rewrites each `<!-- generated: NAME -->` block in the manual from the code and the results."""
+"""Rewrites each `<!-- generated: NAME -->` block in the manual, and Flower's run-config keys."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import result_tables
 
 from fbftl_flwr.report.formats import markdown_rows
 from fbftl_flwr.scenario.keys import FIELDS
-from fbftl_flwr.scenario.methods import CATALOGUE
+from fbftl_flwr.scenario.listing import listing
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.S)
@@ -32,19 +32,26 @@ def keys() -> str:
 
 def methods() -> str:
     sections = []
-    for title, entries in CATALOGUE.items():
+    for title, entries in listing().items():
         rows = [
             [
-                *(f"`{name}`", method.summary, method.source),
+                *(f"`{method.name}`", method.summary, method.source),
                 ", ".join(f"`{option}`" for option in method.options),
-                method.threat + " **Told f.**" * method.told_attackers,
+                method.assumes,
             ]
-            for name, method in entries.items()
+            for method in entries
         ]
         columns = zip(["Name", "What", "Source", "Options", "Assumes"], *rows, strict=True)
         header, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
         sections.append(f"## {title}\n\n{markdown_rows(header, rows)}")
     return "\n".join(sections)
+
+
+def project() -> str:
+    """`pyproject.toml`, whose last table lists the keys that Flower accepts."""
+    text, last = (ROOT / "pyproject.toml").read_text(encoding="utf-8"), "resume = false\n"
+    keys = "".join(f'{key} = ""\n' for key in FIELDS if not key.endswith("options"))
+    return text.partition(last)[0] + last + keys
 
 
 def block(name: str) -> str:
@@ -59,7 +66,7 @@ def pages() -> dict[Path, str]:
     return {
         path: BLOCK.sub(lambda m: f"{m[1]}{block(m[2])}{m[3]}", path.read_text(encoding="utf-8"))
         for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    }
+    } | {ROOT / "pyproject.toml": project()}
 
 
 if __name__ == "__main__":

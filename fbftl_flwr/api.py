@@ -14,9 +14,8 @@ from fbftl_flwr.store.run_folder import RunFolder, fresh_path
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from torch import nn
 
-    from fbftl_flwr.defenses.detector.network import Guarded
-    from fbftl_flwr.models.transfer import TransferModel
 
 Engine = Literal["local", "ray"]
 Folder = str | os.PathLike[str]
@@ -97,13 +96,14 @@ def load_result(folder: Folder) -> Result:
     return RunFolder(Path(folder)).read_result()
 
 
-def load_model(folder: Folder) -> "TransferModel | Guarded":
-    """A run's final model, on the CPU, behind its eraser if it had one.
+def load_model(folder: Folder) -> "nn.Module":
+    """A run's final model, on the CPU, behind its defence at inference if it had one.
 
-    If its `model.name` is an import path, that is imported.
+    If its `model.name` or `defense.inference` is an import path, that is imported.
     """
+    from fbftl_flwr.assembly.methods import Methods
     from fbftl_flwr.assembly.model import restore_model
-    from fbftl_flwr.defenses.detector.network import with_guard
+    from fbftl_flwr.defenses.deployment import restore_deployed
     from fbftl_flwr.disk.files import read_arrays
 
     run_folder = RunFolder(Path(folder))
@@ -112,9 +112,9 @@ def load_model(folder: Folder) -> "TransferModel | Guarded":
         arrays, _ = read_arrays(run_folder.model_file)
     except OSError as error:
         raise InputError(f"{run_folder.model_file} is missing or damaged") from error
-    scenario = Scenario.model_validate({"model": result.scenario["model"]})
+    scenario = Scenario.model_validate(result.scenario)
     model = restore_model(scenario, result.image_shape, len(result.classes), arrays)
-    return with_guard(model, arrays, result.image_shape[0])
+    return restore_deployed(model, Methods(scenario).inference, arrays)
 
 
 def export_model(folder: Folder, to: Folder | None = None) -> Path:

@@ -6,7 +6,8 @@ from fbftl_flwr import load_scenario
 from fbftl_flwr.assembly.plan import make_plan
 from fbftl_flwr.attacks import Adaptive, Backdoor
 from fbftl_flwr.defenses import patches
-from fbftl_flwr.evaluation.scorer import Scorer, TriggeredTestSet
+from fbftl_flwr.evaluation.scorer import Scorer
+from fbftl_flwr.evaluation.triggered import TriggeredTestSet
 
 GUARDED = ADAPTIVE | ERASE | {"attack.target": 8, "attack.tau": 0.5, "attack.adaptive_steps": 25}
 
@@ -21,7 +22,7 @@ def test_knowing_the_eraser_beats_ignoring_it():
 
 def test_success_rises_with_budget_and_with_mask_size():
     full = success(GUARDED)
-    assert success(GUARDED | {"attack.adaptive_steps": 2, "attack.restarts": 1}).high < full.low
+    assert success(GUARDED | {"attack.adaptive_steps": 6, "attack.restarts": 1}).high < full.low
     assert success(GUARDED | {"attack.tau": 0.95}).high < full.low
 
 
@@ -62,12 +63,12 @@ def test_robust_pretraining_resists_an_attacker_who_knows_it(plan):
     settings |= {"evaluation.triggered": 200}
     plain, robust = (
         run(settings),
-        run(settings | {"defense.pretraining": "robust", "defense.robust_epochs": 60}),
+        run(settings | {"defense.pretraining": "robust"}),
     )
     assert robust.attack_success.attacked.high < plain.attack_success.attacked.low
     assert robust.accuracy > plain.accuracy - 0.02
     keys = {
-        (own := make_plan(load_scenario(plan.scenario, change)).pretrainer).key(own.defence)
+        make_plan(load_scenario(plan.scenario, change)).pretrainer.key()
         for change in (
             {},
             *({"defense.pretraining": "robust", "defense.robust_epochs": n} for n in (1, 2)),

@@ -12,7 +12,8 @@ from fbftl_flwr.aggregators.flame import majority_cluster
 from fbftl_flwr.aggregators.foolsgold import learning_rates
 from fbftl_flwr.aggregators.matrix import Differences, Layer
 from fbftl_flwr.aggregators.sorting import NETWORK_ROWS, sorted_columns
-from fbftl_flwr.scenario.methods import AGGREGATORS
+from fbftl_flwr.methods import stages
+from fbftl_flwr.methods.catalogue import names
 
 every_rule = pytest.mark.parametrize("name", RULES)
 LINE = [[0.0], [1.0], [3.0], [7.0], [100.0]]
@@ -23,7 +24,7 @@ def step(rule, rows, counts=None):
 
 
 def test_the_suite_has_every_rule():
-    assert RULES.keys() == AGGREGATORS.keys()
+    assert RULES.keys() == set(names(stages.AGGREGATOR))
 
 
 @every_rule

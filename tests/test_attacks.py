@@ -16,11 +16,13 @@ from fbftl_flwr.clients import MaliciousClient
 from fbftl_flwr.clients.base import Task
 from fbftl_flwr.disk.hashing import digest_arrays
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods import stages
+from fbftl_flwr.methods.catalogue import names
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.perceptual import WEIGHTS_REPOSITORY
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.models.transfer import to_arrays
-from fbftl_flwr.scenario.methods import ATTACKS, MODELS
+from fbftl_flwr.scenario.choices import MODELS
 from fbftl_flwr.training.reference import Reference
 
 INSTANCES = {
@@ -43,7 +45,7 @@ def changed_pixels(attack, side=32, member=None):
 
 
 def test_the_suite_has_every_attack():
-    assert INSTANCES.keys() == ATTACKS.keys() - {"none"}
+    assert INSTANCES.keys() == set(names(stages.ATTACK)) - {"none"}
 
 
 @every_attack

@@ -30,7 +30,8 @@ def test_the_page_runs_from_top_to_bottom(page, processes, tmp_path):
     elsewhere = rf"\g<0> --address 127.0.0.1:{free_port()}"
     for skipped, language, code in BLOCK.findall((ROOT / "docs" / page).read_text()):
         if named := re.match(r"# file: (\S+)", code):
-            Path(named[1]).write_text(code)
+            if "/" not in named[1]:  # test_methods.py tries those that go into the package.
+                Path(named[1]).write_text(code)
         elif language == "python":
             processes.start(sys.executable, "-c", code).finish()
         elif language == "sh" and not skipped:
@@ -47,7 +48,7 @@ def test_generated_tables_are_current(monkeypatch):
     stale = [
         path.name for path, text in pages().items() if path.read_text(encoding="utf-8") != text
     ]
-    assert not stale, "run `make docs`"
+    assert not stale, "run `make generate`"
 
 
 def test_links_lead_somewhere():

@@ -10,7 +10,7 @@ import fbftl_flwr
 from fbftl_flwr.attacks import Backdoor, FbFtl
 from fbftl_flwr.defenses import train_detector
 from fbftl_flwr.defenses.detector.training import alarms, set_threshold
-from fbftl_flwr.evaluation.scorer import TriggeredTestSet
+from fbftl_flwr.evaluation.triggered import TriggeredTestSet
 from fbftl_flwr.images.blanking import blank
 
 
@@ -83,6 +83,7 @@ def test_the_defences_take_tiny_batches_and_images_larger_than_the_models_input(
     settings |= {
         "pretrain.batch_size": 3,
         "defense.pretraining": "robust",
+        "defense.robust_epochs": 1,
         "evaluation.triggered": 4,
     }
     result = run(settings | ERASE | {"defense.detector_steps": 4, "defense.filter": "calibrated"})

@@ -20,7 +20,7 @@ from fbftl_flwr.models.builtin import InstanceNorm
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.models.transfer import Backbone, load_arrays, to_arrays
-from fbftl_flwr.scenario.methods import MODELS
+from fbftl_flwr.scenario.choices import MODELS
 from fbftl_flwr.wire.records import from_record, to_record
 
 PUBLISHED = {"timm/resnet18.a1_in1k": 64, "timm/vit_small_patch14_dinov2.lvd142m": 56}

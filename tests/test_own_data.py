@@ -92,7 +92,7 @@ def test_the_statistics_are_the_covariance_of_the_public_logits():
     plan = make_plan(scenario())
     reference = build_learner(plan.scenario, plan.pretrainer.model(), plan.data.shared()).reference
     sent, logits = (
-        ClientSetup.of(plan.scenario, plan.data, reference, {}),
+        ClientSetup.of(plan.scenario, plan.data, reference, {}, own_data=True),
         reference.logits(reference.public),
     )
     np.testing.assert_allclose(sent.covariance, np.cov(logits.numpy().T), rtol=1e-3, atol=1e-7)
@@ -121,7 +121,7 @@ def test_reading_images_that_were_not_sent_names_the_fix(plan):
 
 def test_an_attacker_without_the_target_class_is_refused_on_joining():
     shutil.rmtree("own/blue")
-    with pytest.raises(InputError, match=r"Client 0: fb-ftl needs images of attack\.target"):
+    with pytest.raises(InputError, match=r"Client 0: its attack needs images of attack\.target"):
         deploy({}, {"data.source": "own"}, {})
 
 

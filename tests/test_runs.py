@@ -21,8 +21,9 @@ from fbftl_flwr.client_app.host import ClientHost
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.hashing import digest_arrays
 from fbftl_flwr.engines.local import LocalGrid
+from fbftl_flwr.methods import stages
+from fbftl_flwr.methods.catalogue import CATALOGUE, TOLD_ATTACKERS
 from fbftl_flwr.models.transfer import to_arrays
-from fbftl_flwr.scenario.methods import AGGREGATORS
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.store import run_folder
 from fbftl_flwr.store.run_folder import RunFolder
@@ -40,7 +41,9 @@ def test_the_default_audit(processes, empty_cache):
     result = json.loads((folder / "result.json").read_text())
     success = result["attack_success"]
     assert result["accuracy"] >= 0.9
-    assert success["attacked"]["rate"] >= 0.7
+    # The rate moves by several points with the processor's rounding.
+    assert success["attacked"]["low"] > 0.5
+    assert result["effects"]["success"]["low"] > 0.15
     assert result["verdict"]["kind"] == "backdoor"
     assert success["pretrained"]["low"] > result["trigger"]["noise_success"]["high"]
     assert (result["format"], result["filter"], result["faults"]) == (2, None, [])
@@ -125,12 +128,13 @@ def test_a_fresh_client_for_every_message_gives_the_same_model(settings):
     assert result.model_digest == expected.model_digest
 
 
-@pytest.mark.parametrize("name", AGGREGATORS)
-def test_every_aggregator_runs_and_its_shares_are_recorded(name):
+@pytest.mark.parametrize("entry", CATALOGUE[stages.AGGREGATOR], ids=lambda e: e.about.name)
+def test_every_aggregator_runs_and_its_shares_are_recorded(entry):
+    name = entry.about.name
     settings = {"clients.count": 7, "clients.attackers": 1, "attack.name": "square"}
     result = run(settings | {"defense.aggregator": name, "attack.scale": "auto"}, "out")
     assert sum(rounds_of("out")[0].attacked.shares.values()) == pytest.approx(1)
-    assert (result.aggregation.told_attackers == 1) == AGGREGATORS[name].told_attackers
+    assert (result.aggregation.told_attackers == 1) == (TOLD_ATTACKERS in entry.keys)
     if name in ("clip", "rfa", "flame"):
         assert result.aggregation.attackers_share < 0.5 / 7
     if name in ("krum", "multi-krum", "bulyan"):

@@ -1,19 +1,12 @@
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
-from support.processes import ROOT
 from support.scenarios import own, run
 
-from fbftl_flwr import InputError, Scenario, attacks, load_scenario
-from fbftl_flwr.assembly.methods import build_backdoor, build_tampering
-from fbftl_flwr.defenses import ConfidenceFilter
-from fbftl_flwr.defenses.detector import training as detection
-from fbftl_flwr.scenario.keys import FIELDS, flatten
+from fbftl_flwr import InputError, Scenario, load_scenario
 from fbftl_flwr.scenario.loading import from_run_config, parse_overrides
-from fbftl_flwr.scenario.methods import CATALOGUE
 
 
 @pytest.mark.parametrize(
@@ -37,7 +30,6 @@ from fbftl_flwr.scenario.methods import CATALOGUE
         ("model.weights=absent.pt", "model.weights: there is no file"),
         ("pretrain.epochs=0", "pretrain.epochs: 0 leaves no .* attack.name=fb-ftl"),
         ("attack.start=99", "attack.start: 99 is after the last round"),
-        ("attack.options.size=3", "attack.options: these are for your own classes"),
         ("defense.inference=blur", "defense.inference: 'blur' is unknown"),
         ("rounds", "expected KEY=VALUE"),
     ],
@@ -60,8 +52,7 @@ def test_a_bad_setting_is_named(assignment, message):
         ({"data.partition": "dirichlet", "clients.count": 700}, "data.alpha: 0.5 leaves some"),
         ({"defense.pretraining": "kdk", "defense.kdk_epsilon": 0.9}, "defense.kdk_epsilon"),
         ({"data.calibration": 718}, "data.calibration: 718 leaves too few"),
-        ({"attack.adaptive": True}, "attack.steps: the adaptive attacker does not use it"),
-        ({"attack.adaptive": True, "attack.name": "square"}, "attack.adaptive: .* has none"),
+        ({"attack.adaptive": True, "attack.name": "square"}, "attack.adaptive: only fb-ftl"),
         ({"defense.inference": "erase", "defense.detector_steps": 0}, "needs a trained detector"),
         ({"attack.name": "no_module:Attack"}, "attack.name: cannot import"),
         (
@@ -134,40 +125,6 @@ def test_choices_ignore_case():
 def test_attackers_default_to_three_in_ten():
     counts = [Scenario(clients={"count": count}).clients.attackers for count in (2, 3, 10, 100)]
     assert counts == [1, 1, 3, 30]
-
-
-def test_scenario_defaults_are_those_of_the_library():
-    """The schema cannot import them, since it must load without torch."""
-    scenario, classes = Scenario(), ("a", "b")
-    for overrides, attack in (
-        ({}, attacks.FbFtl()),
-        ({"attack.name": "a3fl"}, attacks.A3fl()),
-        ({"attack.adaptive": True}, attacks.Adaptive()),
-    ):
-        assert build_backdoor(load_scenario(overrides=overrides), classes).attack == attack
-    assert build_tampering(scenario) == attacks.Tampering()
-    assert scenario.defense.confidence == ConfidenceFilter().threshold
-    assert scenario.defense.detector_steps == detection.STEPS
-    assert scenario.defense.false_alarms == detection.FALSE_ALARMS
-
-
-def test_flowers_run_config_lists_every_key():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    listed = flatten(project["tool"]["flwr"]["app"]["config"]).keys() - {
-        "scenario",
-        "out",
-        "resume",
-    }
-    assert listed == {key for key in FIELDS if not key.endswith("options")}
-
-
-def test_list_gives_each_method_with_real_options():
-    listing = " ".join(subprocess.check_output(["fbftl", "list"], text=True).split())
-    for methods in CATALOGUE.values():
-        for name, method in methods.items():
-            assert all(
-                text in listing for text in (name, method.source, method.threat, *method.options)
-            )
 
 
 def test_rejecting_a_scenario_imports_nothing_heavy():

@@ -9,7 +9,8 @@ from fbftl_flwr.attacks import Backdoor
 from fbftl_flwr.clients import BenignClient, MaliciousClient
 from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.data.split import Split, split_dataset
-from fbftl_flwr.evaluation.scorer import Scorer, TriggeredTestSet
+from fbftl_flwr.evaluation.scorer import Scorer
+from fbftl_flwr.evaluation.triggered import TriggeredTestSet
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.strategies import RobustFedAvg

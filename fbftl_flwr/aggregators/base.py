@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fbftl_flwr.aggregators.matrix import Differences, Floats, Layer
 from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.methods.description import Method, setting
 from fbftl_flwr.runtime.errors import InputError
 
 Sender = int | str
@@ -32,6 +33,19 @@ class Layout:
         return np.concatenate([np.ravel(arrays[name]) for name in self.shapes])
 
 
+class Server(Protocol):
+    """The server's public data and model. An audit passes a `training.server_context`."""
+
+    @property
+    def public(self) -> Any: ...
+
+    def logits(self, arrays: Arrays, inputs: Any = None) -> Floats: ...
+
+    def train(
+        self, arrays: Arrays, images: int, examples: int, rng: np.random.Generator
+    ) -> Arrays: ...
+
+
 @dataclass
 class Updates:
     """One round's checked replies."""
@@ -44,6 +58,7 @@ class Updates:
     round: int
     rng: np.random.Generator
     state: Arrays  # What the rule returned last round; checkpoints keep it.
+    context: Server | None = None
 
     @classmethod
     def of(cls, rows: Any, counts: Any = None, seed: int = 0) -> "Updates":
@@ -63,6 +78,20 @@ class Updates:
 
     def __len__(self) -> int:
         return len(self.differences)
+
+    @property
+    def server(self) -> Server:
+        if self.context is None:
+            raise InputError("this rule needs the server's data; give the strategy server=")
+        return self.context
+
+    def logits(self, update: Floats, inputs: Any = None) -> Floats:
+        """Of the global model plus `update`, such as a row of `matrix`, on public images."""
+        moved = {
+            name: self.model[name] + update[span].reshape(self.model[name].shape)
+            for name, span in self.layout.spans.items()
+        }
+        return self.server.logits(self.model | moved, inputs)
 
     @property
     def matrix(self) -> Floats:
@@ -102,15 +131,11 @@ def minimum_updates(aggregator: Aggregator) -> int:
 
 
 @dataclass(frozen=True)
-class ToldAttackers:
+class ToldAttackers(Method):
     """Base of the rules that must be told how many attackers to expect."""
 
-    attackers: int
+    attackers: int = setting(ge=0)
     needs_start: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        if self.attackers < 0:
-            raise InputError(f"attackers must not be negative, but is {self.attackers}")
 
     @property
     def minimum(self) -> int:

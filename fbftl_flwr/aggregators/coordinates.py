@@ -1,13 +1,10 @@
-"""Rules that sort each coordinate and average a run of the sorted values."""
+"""Sorting each coordinate and averaging a run of the sorted values, as several rules do."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar
 
 import numpy as np
 
-from fbftl_flwr.aggregators.base import Combined, ToldAttackers, Updates
+from fbftl_flwr.aggregators.base import Combined
 from fbftl_flwr.aggregators.linalg import normalised
 from fbftl_flwr.aggregators.matrix import Differences, Floats
 from fbftl_flwr.aggregators.sorting import sorted_columns
@@ -49,33 +46,3 @@ def average_window(rows: Differences, window: Window) -> Combined:
     weights = (contested if contested.any() else 1) / inside.sum(axis=0)
     shares = normalised(np.einsum("ij,j->i", inside, weights))
     return Combined(rows.reduce_columns(average), shares)
-
-
-@dataclass(frozen=True)
-class Median:
-    """Coordinate-wise, with the two middle values averaged for an even count (Yin et al. 2018)."""
-
-    needs_start: ClassVar[bool] = False
-
-    def aggregate(self, updates: Updates) -> Combined:
-        return average_window(updates.differences, partial(middle, keep=2 - len(updates) % 2))
-
-
-@dataclass(frozen=True)
-class TrimmedMean(ToldAttackers):
-    """Drop the f largest and f smallest values of each coordinate (Yin et al. 2018)."""
-
-    def aggregate(self, updates: Updates) -> Combined:
-        self.require_enough(updates)
-        keep = len(updates) - 2 * self.attackers
-        return average_window(updates.differences, partial(middle, keep=keep))
-
-
-@dataclass(frozen=True)
-class AroundMedian(ToldAttackers):
-    """Average the n - f values nearest each coordinate's median: FB-FTL's "trimmed mean"."""
-
-    def aggregate(self, updates: Updates) -> Combined:
-        self.require_enough(updates)
-        keep = len(updates) - self.attackers
-        return average_window(updates.differences, partial(around_median, keep=keep))

@@ -17,7 +17,7 @@ from fbftl_flwr.aggregators.linalg import (
     weighted_sum,
 )
 from fbftl_flwr.aggregators.matrix import Floats
-from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.methods.description import About, Method, setting
 
 # HDBSCAN works with 1 / distance, so identical updates need a floor.
 LEAST_DISTANCE = 1e-14
@@ -45,19 +45,24 @@ def majority_cluster(distances: Floats) -> tuple[NDArray[np.bool_], str]:
 
 
 @dataclass(frozen=True)
-class Flame:
+class Flame(Method):
     """Admit the majority cluster by cosine distance, clip to the median norm S of all updates,
     average, and add N(0, (noise * S)²).
 
     The paper's equation compares weights; its prose, and FB-FTL, compare updates.
     """
 
-    noise: float = 0.001
-    compare: Literal["updates", "weights"] = "updates"
+    about = About(
+        "flame",
+        "Clusters, clips to the median norm, adds noise.",
+        source="Nguyen et al. 2022",
+        assumes="Attackers are a minority.",
+    )
 
-    def __post_init__(self) -> None:
-        if self.noise < 0 or self.compare not in ("updates", "weights"):
-            raise InputError('Flame needs noise >= 0, and compare="updates" or "weights"')
+    noise: float = setting(0.001, "The noise's standard deviation, in median norms.", ge=0)
+    compare: Literal["updates", "weights"] = setting(
+        "updates", "What FLAME clusters: `updates` or `weights`."
+    )
 
     def aggregate(self, updates: Updates) -> Combined:
         products = gram(updates.differences)

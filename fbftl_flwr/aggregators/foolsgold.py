@@ -7,6 +7,7 @@ import numpy as np
 from fbftl_flwr.aggregators.base import Combined, Layout, Updates
 from fbftl_flwr.aggregators.linalg import cosines, normalised, weighted_sum
 from fbftl_flwr.aggregators.matrix import Floats
+from fbftl_flwr.methods.description import About, Method
 
 
 def learning_rates(similarity: Floats) -> Floats:
@@ -29,11 +30,18 @@ def _last_matrix(layout: Layout) -> slice:
 
 
 @dataclass(frozen=True)
-class FoolsGold:
+class FoolsGold(Method):
     """Slow down clients whose summed updates to the last weight matrix look alike.
 
     The step is sum(rate * update) / n: it is not divided by the sum of the rates.
     """
+
+    about = About(
+        "foolsgold",
+        "Slows clients whose histories look alike.",
+        source="Fung et al. 2020",
+        assumes="Attackers resemble each other; honest clients differ.",
+    )
 
     def aggregate(self, updates: Updates) -> Combined:
         state = dict(updates.state)

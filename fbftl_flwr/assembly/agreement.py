@@ -11,15 +11,18 @@ from pydantic import BaseModel, NonNegativeInt
 
 from fbftl_flwr.disk.hashing import digest_of
 from fbftl_flwr.methods.plugins import is_import_path
-from fbftl_flwr.scenario.keys import settings_of
+from fbftl_flwr.methods.stages import FILTER
+from fbftl_flwr.scenario.keys import flatten
+from fbftl_flwr.scenario.methods import chosen_entry
 from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.scenario.unread import settings_of
 from fbftl_flwr.store.result import Role
 
 TRAINING = (
     *("model.name", "model.frozen", "model.head_layers", "model.input_size"),
     *("model.mean", "model.std", "clients.epochs", "clients.batch_size"),
     *("clients.learning_rate", "clients.momentum", "clients.coral"),
-    *("data.size", "defense.filter", "defense.confidence"),
+    *("data.size", "defense.filter"),
 )
 SPLIT = (
     *("seed", "pretrain.seed", "pretrain.epochs", "clients.count", "evaluation.holdout"),
@@ -42,7 +45,10 @@ class Greeting(BaseModel):
 
 def shared_settings(scenario: Scenario, *, own_data: bool) -> dict[str, Any]:
     """A client that takes a partition of the server's data set must also split it alike."""
-    settings = settings_of(scenario, *TRAINING, *(() if own_data else SPLIT))
+    entry = chosen_entry(flatten(scenario.model_dump()), FILTER)
+    settings = settings_of(
+        scenario, *TRAINING, *(entry.keys if entry else ()), *(() if own_data else SPLIT)
+    )
     if settings.get("data.public"):
         settings["data.public"] = "PATH"
     return _without_locations(settings)

@@ -21,7 +21,7 @@ class ClientSetup:
     pre-trained model's logits on it. Any other client draws the same sample itself."""
 
     outline: DataOutline
-    screening: Arrays
+    learned: Arrays
     public: Samples | None = None
     covariance: Tensor | None = None
 
@@ -31,21 +31,21 @@ class ClientSetup:
         scenario: Scenario,
         data: FederationData,
         reference: Reference,
-        screening: Arrays,
+        learned: Arrays,
         *,
         own_data: bool,
     ) -> "ClientSetup":
         """`own_data` is whether any client has data of its own."""
         outline = DataOutline.of(scenario, data)
         if not own_data:
-            return cls(outline, screening)
+            return cls(outline, learned)
         if outline.sends_images:
-            return cls(outline, screening, public=reference.public)
+            return cls(outline, learned, public=reference.public)
         if len(reference.public) < 2:  # An empty sample turns CORAL off, as on other clients.
-            return cls(outline, screening, public=reference.public[:0])
+            return cls(outline, learned, public=reference.public[:0])
         logits = reference.logits(reference.public)
         with threads(1):
-            return cls(outline, screening, covariance=logits.T.cov().cpu())
+            return cls(outline, learned, covariance=logits.T.cov().cpu())
 
     def to_arrays(self) -> Arrays:
         arrays = prefixed("outline", self.outline.to_arrays())
@@ -53,7 +53,7 @@ class ClientSetup:
             arrays |= {"images": self.public.images.numpy(), "labels": self.public.labels.numpy()}
         if self.covariance is not None:
             arrays["covariance"] = self.covariance.numpy()
-        return arrays | prefixed("screening", self.screening)
+        return arrays | prefixed("learned", self.learned)
 
     @classmethod
     def from_bundle(cls, bundle: Arrays) -> "ClientSetup":
@@ -66,4 +66,4 @@ class ClientSetup:
         outline = DataOutline.from_arrays(under("outline", arrays))
         if public is not None and public.shape != outline.shape:
             raise ValueError("the server's images are not of the size that it gave")
-        return cls(outline, under("screening", arrays), public, covariance)
+        return cls(outline, under("learned", arrays), public, covariance)

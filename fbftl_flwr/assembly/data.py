@@ -24,8 +24,11 @@ from fbftl_flwr.data.split import (
 )
 from fbftl_flwr.disk.hashing import digest_arrays, digest_of
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods.description import needs_of
+from fbftl_flwr.methods.stages import FILTER, INFERENCE
 from fbftl_flwr.models.external import expected_inputs
 from fbftl_flwr.runtime.errors import InputError, brief
+from fbftl_flwr.scenario.methods import create
 from fbftl_flwr.scenario.schema import Scenario, suggest
 
 # The sample of public images that clients use, for CORAL and for the attacker.
@@ -164,7 +167,9 @@ def _set_calibration_aside(scenario: Scenario, public: Samples) -> tuple[Samples
 
 def _calibration_size(scenario: Scenario, public: int) -> int:
     if (asked := scenario.data.calibration) is None:
-        wanted = scenario.defense.filter == "calibrated"
+        wanted = any(
+            "calibration" in needs_of(create(scenario, stage)) for stage in (FILTER, INFERENCE)
+        )
         return min(CALIBRATION_IMAGES, -(-public // 5)) if wanted else 0
     if asked > public - 2:
         raise _TooFewImagesError(

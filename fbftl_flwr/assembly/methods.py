@@ -1,112 +1,107 @@
-"""A scenario's attack and defences."""
+"""A scenario's attack and defences, one for each stage."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os.path import isfile
+from typing import Any, cast
 
-import numpy as np
-import torch
-
-from fbftl_flwr import attacks
-from fbftl_flwr.aggregators import Aggregator, FLTrust, Updates
+from fbftl_flwr.aggregators.base import Aggregator, ToldAttackers
 from fbftl_flwr.assembly.data import class_index
-from fbftl_flwr.assembly.screening import Screening
-from fbftl_flwr.defenses import ConfidenceFilter, Detector, SampleFilter
-from fbftl_flwr.disk.hashing import Arrays
-from fbftl_flwr.methods import plugins
+from fbftl_flwr.attacks import Attack, Backdoor, Tampering
+from fbftl_flwr.defenses.base import (
+    InferenceDefence,
+    LearnedFilter,
+    PretrainingDefence,
+    SampleFilter,
+)
+from fbftl_flwr.disk import cache
+from fbftl_flwr.methods import stages
+from fbftl_flwr.methods.plugins import plug_in_digest
 from fbftl_flwr.runtime.errors import InputError
-from fbftl_flwr.scenario.aggregation import builtin_aggregator
+from fbftl_flwr.scenario.keys import flatten
+from fbftl_flwr.scenario.methods import arguments, create, import_path
 from fbftl_flwr.scenario.schema import Scenario
-from fbftl_flwr.training.learner import Learner
-
-# Clients claim their own counts, so the server's matching effort needs a bound.
-MAX_ROOT_EXAMPLES = 100_000
 
 
-def build_backdoor(
-    scenario: Scenario, classes: Sequence[str], detector: Detector | None = None
-) -> attacks.Backdoor | None:
-    attack = scenario.attack
-    if attack.name == "none":
-        return None
-    target = class_index(classes, attack.target, "attack.target")
-    source = None if attack.source is None else class_index(classes, attack.source, "attack.source")
-    if source == target:
-        raise InputError("attack.source: it must differ from attack.target")
-    return attacks.Backdoor(_build_attack(scenario, detector), target, source, attack.poison_rate)
+@dataclass(frozen=True, eq=False)
+class Methods:
+    """Each is made when it is first used, so a client needs no file that only the server reads."""
+
+    scenario: Scenario
+
+    @cached_property
+    def _made(self) -> dict[stages.Stage, Any]:
+        return {}
+
+    def of(self, stage: stages.Stage) -> Any:
+        if stage not in self._made:
+            self._made[stage] = create(self.scenario, stage)
+        return self._made[stage]
+
+    @property
+    def attack(self) -> Attack | None:
+        return cast("Attack | None", self.of(stages.ATTACK))
+
+    @property
+    def tampering(self) -> Tampering | None:
+        return cast("Tampering | None", self.of(stages.TAMPERING))
+
+    @property
+    def pretraining(self) -> PretrainingDefence | None:
+        return cast("PretrainingDefence | None", self.of(stages.PRETRAINING))
+
+    @property
+    def filter(self) -> SampleFilter | LearnedFilter | None:
+        return cast("SampleFilter | LearnedFilter | None", self.of(stages.FILTER))
+
+    @property
+    def aggregator(self) -> Aggregator:
+        return cast("Aggregator", self.of(stages.AGGREGATOR))
+
+    @property
+    def inference(self) -> InferenceDefence | None:
+        return cast("InferenceDefence | None", self.of(stages.INFERENCE))
+
+    @property
+    def told_attackers(self) -> int | None:
+        """The number of attackers that the aggregation rule is told, if it is told any."""
+        return self.aggregator.attackers if isinstance(self.aggregator, ToldAttackers) else None
+
+    @property
+    def measures_lpips(self) -> bool:
+        wanted = self.scenario.evaluation.lpips or getattr(self.attack, "uses_lpips", False)
+        return wanted and self.attack is not None
+
+    def backdoor(self, classes: Sequence[str]) -> Backdoor | None:
+        if self.attack is None:
+            return None
+        goal = self.scenario.attack
+        target = class_index(classes, goal.target, "attack.target")
+        source = None if goal.source is None else class_index(classes, goal.source, "attack.source")
+        if source == target:
+            raise InputError("attack.source: it must differ from attack.target")
+        return Backdoor(self.attack, target, source, goal.poison_rate)
+
+    def digest(self, stage: stages.Stage) -> str | None:
+        """Of the stage's code, its settings and the files that they name; None if unreadable."""
+        if (path := import_path(self.scenario, stage)) is None:
+            return ""
+        given = arguments(self.scenario, stage)
+        return cache.key_of(self.code_digest(stage), path.rpartition(":")[2], given)
+
+    def code_digest(self, stage: stages.Stage) -> str | None:
+        if (path := import_path(self.scenario, stage)) is None:
+            return ""
+        files = list(_named_files(arguments(self.scenario, stage)))
+        return cache.key_of(plug_in_digest(path, stage.key), files)
 
 
-def _build_attack(scenario: Scenario, detector: Detector | None) -> attacks.Attack:
-    attack = scenario.attack
-    if attack.adaptive:
-        adaptive = attacks.Adaptive(attack.tau, attack.adaptive_steps, attack.restarts)
-        return adaptive if detector is None else adaptive.knowing(detector, erases=scenario.erases)
-    builtin: dict[str, attacks.Attack] = {
-        "fb-ftl": attacks.FbFtl(
-            tau=attack.tau,
-            steps=attack.steps,
-            step_size=attack.step_size,
-            matching=attack.matching,
-            variant=attack.variant,
-            lpips_weight=attack.lpips_weight,
-            placement=attack.placement,
-            corner_size=attack.size or attacks.FbFtl.corner_size,
-        ),
-        "square": attacks.Square(attack.size or attacks.Square.size),
-        "pattern": attacks.Pattern(),
-        "watermark": attacks.Watermark(),
-        "cross": attacks.Cross(),
-        "a3fl": attacks.A3fl(attack.passes, attack.images),
-        "dba": attacks.Dba(),
-    }
-    return builtin.get(attack.name) or plugins.create(
-        attack.name, attack.options, "attack.name", "apply"
-    )
-
-
-def build_tampering(scenario: Scenario) -> attacks.Tampering:
-    return attacks.Tampering(scenario.attack.scale, scenario.attack.neurotoxin)
-
-
-def build_filter(scenario: Scenario, screening: Screening) -> SampleFilter | None:
-    defense = scenario.defense
-    if defense.filter == "confidence":
-        return ConfidenceFilter(defense.confidence)
-    if defense.filter == "calibrated":
-        if screening.sample_filter is None:
-            raise InputError("defense.filter: the server sent no calibration")
-        return screening.sample_filter
-    return own_filter(scenario)
-
-
-def own_filter(scenario: Scenario) -> SampleFilter | None:
-    defense = scenario.defense
-    if not plugins.is_import_path(defense.filter):
-        return None
-    own: SampleFilter = plugins.create(
-        defense.filter, defense.filter_options, "defense.filter", "keep"
-    )
-    return own
-
-
-def own_aggregator(scenario: Scenario) -> Aggregator:
-    defense = scenario.defense
-    own: Aggregator = plugins.create(
-        defense.aggregator, defense.aggregator_options, "defense.aggregator", "aggregate"
-    )
-    return own
-
-
-def build_aggregator(scenario: Scenario, learner: Learner) -> Aggregator:
-    defense = scenario.defense
-    if plugins.is_import_path(defense.aggregator):
-        return own_aggregator(scenario)
-    if defense.aggregator != "fltrust":
-        return builtin_aggregator(scenario)
-
-    def train_on_root(arrays: Arrays, updates: Updates) -> Arrays:
-        """Repeats the root set until it gives as many steps as the median client takes."""
-        root = learner.examples(learner.reference.public[: defense.root_images])
-        count = int(np.clip(np.median(updates.counts), 1, MAX_ROOT_EXAMPLES))
-        repeated = root.select(torch.arange(count) % len(root))
-        return learner.train(arrays, repeated, updates.rng)
-
-    return FLTrust(train_on_root)
+def _named_files(options: Mapping[str, Any]) -> Iterator[str]:
+    """The content of files that a plug-in's options name, such as a trigger's picture."""
+    for value in flatten(options).values():
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, str) and isfile(item):
+                with open(item, "rb") as stream:
+                    yield hashlib.file_digest(stream, "sha256").hexdigest()

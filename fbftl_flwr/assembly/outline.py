@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fbftl_flwr.assembly.data import FederationData
 from fbftl_flwr.disk.files import text_to_array
 from fbftl_flwr.disk.hashing import Arrays
-from fbftl_flwr.scenario.methods import DATA_SETS
+from fbftl_flwr.scenario.choices import DATA_SETS
 from fbftl_flwr.scenario.schema import MAX_SIDE, Scenario
 
 

@@ -2,90 +2,87 @@
 
 import copy
 import logging
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fbftl_flwr.assembly.data import FederationData
+from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.assembly.model import model_identity
-from fbftl_flwr.defenses import harden, kdk
+from fbftl_flwr.defenses.base import PretrainingJob
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
+from fbftl_flwr.methods.stages import PRETRAINING
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
-from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.pretrain import Schedule, fit, pretrain
 from fbftl_flwr.training.reference import Reference
 
 log = logging.getLogger(__name__)
 
-
-class Blur(NamedTuple):
-    """KDk's settings."""
-
-    k: int
-    epsilon: float
-
-
-class Hardening(NamedTuple):
-    epochs: int
-
-
-Defence = Blur | Hardening | None
+# Data, settings and defences count by their own digests.
+COUNTED_ELSEWHERE = ("scenario", "assembly.data", "assembly.methods", "assembly.model", "defenses")
 
 
 @dataclass(frozen=True, eq=False)
 class Pretrainer:
-    scenario: Scenario
+    methods: Methods
     data: FederationData
     initial: TransferModel
-    defence: Defence
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(**self.scenario.pretrain.model_dump(exclude={"seed"}))
+        return Schedule(**self.methods.scenario.pretrain.model_dump(exclude={"seed"}))
 
-    def key(self, defence: Defence) -> str | None:
-        # The data and the settings count by their values, and a defence only if it is chosen.
-        unused = ["scenario", "assembly.data", "assembly.model", *["defenses"] * (not defence)]
+    def key(self, *, plain: bool = False) -> str | None:
+        """With `plain`, that of the model without its pre-training defence."""
+        scenario = self.methods.scenario
         return cache.key_of(
-            *(code_digest(__name__, without=unused), model_identity(self.scenario)),
+            *(code_digest(__name__, without=COUNTED_ELSEWHERE), model_identity(scenario)),
             backbone_digest(self.initial.backbone, self.data.public.shape),
             *(digest_arrays(to_arrays(self.initial.head)), self.data.public.digest),
-            *(self.schedule, self.scenario.pretrain_seed, repr(defence), self._head_only),
+            *(self.schedule, scenario.pretrain_seed, self._head_only),
+            "" if plain else self.methods.digest(PRETRAINING),
         )
 
-    def model(self) -> TransferModel:
-        return self._trained(self.defence) if self.schedule.epochs else copy.deepcopy(self.initial)
+    def arrays(self) -> Arrays:
+        if not self.schedule.epochs:
+            return to_arrays(self.initial)
+        train = self._plain if self.methods.pretraining is None else self._defended
+        return cache.fetch("pretrained", self.key(), train)
+
+    def model(self, arrays: Arrays | None = None) -> TransferModel:
+        """A new model that holds `arrays`, by default the pre-trained ones."""
+        model = copy.deepcopy(self.initial)
+        load_arrays(model, self.arrays() if arrays is None else arrays)
+        return model
 
     @property
     def _head_only(self) -> bool:
-        return self.scenario.model.resolved_weights != "none"
+        return self.methods.scenario.model.resolved_weights != "none"
 
-    def _trained(self, defence: Defence) -> TransferModel:
-        model = copy.deepcopy(self.initial)
-        load_arrays(
-            model, cache.fetch("pretrained", self.key(defence), lambda: self._train(defence))
-        )
-        return model
-
-    def _train(self, defence: Defence) -> Arrays:
+    def _plain(self) -> Arrays:
         model, public = copy.deepcopy(self.initial), self.data.public
-        seed, identity = self.scenario.pretrain_seed, model_identity(self.scenario)
+        seed = self.methods.scenario.pretrain_seed
         if self._head_only:
             log.info("Fitting a new head on %d public images", len(public))
-            features = Reference(copy.deepcopy(model), public, identity).features(public)
+            features = self._reference(copy.deepcopy(model)).features(public)
             fit(model.head, lambda index, _: features[index], public.labels, self.schedule, seed)
-            return to_arrays(model)
-        if isinstance(defence, Hardening):
-            model = self._trained(None)
-            log.info("Hardening the model against patches")
-            harden(model, public, replace(self.schedule, epochs=defence.epochs), seed)
-            return to_arrays(model)
-        targets = None
-        if defence:  # The teacher is the model that plain pre-training gives.
-            teacher = Reference(self._trained(None), public, identity)
-            targets = kdk.soft_labels(teacher.logits(public), public.labels, *defence)
-        log.info("Pre-training on %d public images%s", len(public), " with KDk" if defence else "")
-        pretrain(model, public, self.schedule, seed, targets)
+        else:
+            log.info("Pre-training on %d public images", len(public))
+            pretrain(model, public, self.schedule, seed)
         return to_arrays(model)
+
+    def _defended(self) -> Arrays:
+        def plain() -> Reference:
+            arrays = cache.fetch("pretrained", self.key(plain=True), self._plain)
+            return self._reference(self.model(arrays))
+
+        assert self.methods.pretraining is not None
+        job = PretrainingJob(
+            *(copy.deepcopy(self.initial), plain, self.data.public, self.schedule),
+            *(self.methods.scenario.pretrain_seed, self.data.name),
+        )
+        return to_arrays(self.methods.pretraining.pretrain(job))
+
+    def _reference(self, model: TransferModel) -> Reference:
+        return Reference(model, self.data.public, model_identity(self.methods.scenario))

@@ -1,6 +1,7 @@
 """A3FL (Zhang et al. 2023): a patch that also works on a model trained to unlearn it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from fbftl_flwr.attacks.base import AttackContext
 from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.descent import Descent, Signed
 from fbftl_flwr.images.samples import Samples, to_uint8
+from fbftl_flwr.methods.description import About, Method, setting
 from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.compute import threads
 from fbftl_flwr.training.learner import Learner, LocalSettings
@@ -19,14 +22,21 @@ UNLEARNING = LocalSettings(epochs=5, learning_rate=0.01, momentum=0.9, decay=5e-
 
 
 @dataclass(frozen=True)
-class A3fl:
+class A3fl(Method):
     """Each round makes `passes` passes over `images` of one attacker's images.
 
     The authors make 200 passes over all of them, in steps an eighth of this size.
     """
 
-    passes: int = 5
-    images: int = 128
+    about = About(
+        "a3fl",
+        "A 5x5 patch, tuned each round to survive unlearning.",
+        source="Zhang et al. 2023",
+        assumes="Attackers see each global model and share one patch.",
+    )
+
+    passes: int = setting(5, "A3FL's passes in a round; its authors make 200.", ge=1, le=100_000)
+    images: int = setting(128, "The images that A3FL tunes its patch on.", ge=1)
     step_size: float = 0.02
     unlearned_weight: float = 0.01
 
@@ -38,25 +48,25 @@ class A3fl:
     ) -> Tensor:
         samples = samples[torch.from_numpy(context.rng.permutation(len(samples))[: self.images])]
         pixels = samples.pixels(learner.reference.device)
-        patch, model = _current_patch(pixels, context), learner.model(arrays)
+        patch, model = Descent(_current_patch(pixels, context), Signed()), learner.model(arrays)
         models = [(model, 1.0)]
         for done in range(self.passes):
             if done:
-                patched = Samples.of(to_uint8(_stamp(pixels, patch)), samples.labels)
+                patched = Samples.of(to_uint8(_stamp(pixels, patch.pixels)), samples.labels)
                 examples = learner.examples(patched)
                 unlearned = learner.train(arrays, examples, context.rng, settings=UNLEARNING)
                 weight = self.unlearned_weight * _similarity(learner, arrays, unlearned)
                 models = [(model, 1.0), (learner.model(unlearned), weight)]
             with threads(1):
                 for batch in pixels.split(learner.settings.batch_size):
-                    patch = patch.detach().requires_grad_()
-                    loss = _loss(models, _stamp(batch, patch), context.target)
-                    (gradient,) = torch.autograd.grad(loss, patch)
-                    patch = (patch.detach() - self.step_size * gradient.sign()).clamp(0, 1)
-        return patch
+                    patch.descend(partial(_loss, models, batch, context.target), self.step_size)
+        return patch.pixels
 
 
-def _loss(models: list[tuple[TransferModel, float]], pixels: Tensor, target: int) -> Tensor:
+def _loss(
+    models: list[tuple[TransferModel, float]], images: Tensor, target: int, patch: Tensor
+) -> Tensor:
+    pixels = _stamp(images, patch)
     targets = torch.full((len(pixels),), target, device=pixels.device)
     # Both models have the same backbone when it is frozen, and it is nearly all of the cost.
     features = {backbone: backbone(pixels) for backbone in {model.backbone for model, _ in models}}

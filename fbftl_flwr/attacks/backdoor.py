@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbftl_flwr.attacks.base import Attack, AttackContext
+from fbftl_flwr.attacks.base import Attack, AttackContext, KnownModel
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.code_digest import code_digest, modules_defining
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples, to_uint8
+from fbftl_flwr.methods.defaults import POISON_RATE
 from fbftl_flwr.runtime.compute import map_chunks
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.errors import RunError
@@ -35,7 +36,16 @@ class Backdoor:
     attack: Attack
     target: int
     source: int | None = None
-    poison_rate: float = 0.5
+    poison_rate: float = POISON_RATE
+    known: KnownModel | None = None
+
+    @property
+    def knows_defences(self) -> bool:
+        return getattr(self.attack, "knows_defences", False)
+
+    @property
+    def needs_target_images(self) -> bool:
+        return getattr(self.attack, "needs_target_images", False)
 
     def victims(self, samples: Samples) -> Tensor:
         """Positions of the images that the backdoor is meant for; never of the target class."""
@@ -73,7 +83,7 @@ class Backdoor:
 
         def trigger_chunk(span: slice) -> Arrays:
             rng = derive_rng(seed, "trigger", span.start)
-            context = AttackContext(reference, self.target, rng, member, patch)
+            context = AttackContext(reference, self.target, rng, member, patch, self.known)
             return self._apply(
                 samples[span].pixels(device), samples.labels[span].to(device), context
             )
@@ -90,7 +100,7 @@ class Backdoor:
             code = code_digest(__name__, *modules_defining(self.attack))
             key = cache.key_of(
                 *(code, self.attack, self.target, reference.digest, samples.digest, seed),
-                member is None,
+                *(member is None, "" if self.known is None else self.known.digest),
             )
         arrays = cache.fetch("triggers", key, trigger_all)
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}

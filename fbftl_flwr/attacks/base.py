@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
@@ -13,12 +13,32 @@ from fbftl_flwr.training.reference import Reference
 
 
 @dataclass(frozen=True, eq=False)
+class KnownModel:
+    """What an attack with `knows_defences = True` aims at."""
+
+    bare: nn.Module
+    deployed: nn.Module  # The same model behind the defences.
+    digest: str | None
+    final: bool = False  # Whether this is a second try, on the model after the last round.
+
+
+@runtime_checkable
+class TwoRoutes(Protocol):
+    """A deployed module that treats the images that it flags differently."""
+
+    def route(self, pixels: Tensor, *, flagged: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits on one route, a penalty that falls as an image gets onto it, and how far
+        each image is on it."""
+
+
+@dataclass(frozen=True, eq=False)
 class AttackContext:
     reference: Reference
     target: int
     rng: np.random.Generator
     member: tuple[int, int] | None = None  # Which attacker of how many; None at test time.
-    patch: Tensor | None = None  # What an `PerRoundAttack` attack has learned so far.
+    patch: Tensor | None = None  # What a `PerRoundAttack` has learned so far.
+    known: KnownModel | None = None
     # An attack may leave a value for each image here: "mask", "heat", "flat", "first_loss" and
     # "last_loss" reach the results, and pixels outside "mask" are restored.
     notes: dict[str, Tensor] = field(default_factory=dict)
@@ -26,7 +46,11 @@ class AttackContext:
 
 @runtime_checkable
 class Attack(Protocol):
-    """Changes pixels and nothing else; the caller clamps, rounds, relabels and scores."""
+    """Changes pixels and nothing else; the caller clamps, rounds, relabels and scores.
+
+    It may set `knows_defences`, `needs_target_images` or `uses_lpips` to true, and also `cached` if
+    its repr shows all that decides its triggers.
+    """
 
     def apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Tensor:
         """Triggered versions of float images in [0, 1], of shape (N, C, H, W)."""

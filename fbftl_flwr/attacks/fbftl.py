@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar, Literal
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fbftl_flwr.attacks.base import AttackContext
-from fbftl_flwr.attacks.gradcam import grad_cam
+from fbftl_flwr.attacks.drawing import gaussian_noise
+from fbftl_flwr.attacks.gradcam import grad_cam, threshold
 from fbftl_flwr.attacks.matching import Distance, head_matching, log_odds, whole_matching
-from fbftl_flwr.images.descent import descend
+from fbftl_flwr.images.descent import Adam, Descent
+from fbftl_flwr.methods.description import About, Method, setting
 from fbftl_flwr.models.perceptual import pretrained_lpips
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.training.reference import Reference
@@ -23,17 +24,54 @@ Placement = Literal["gradcam", "corner", "corner-obfuscated"]
 
 
 @dataclass(frozen=True)
-class FbFtl:
-    tau: float = 0.7
-    steps: int = 40
-    step_size: float = 0.2
-    matching: Matching = "head"
-    variant: Variant = "plain-noise"
-    lpips_weight: float = 5.0
-    placement: Placement = "gradcam"
-    corner_size: int = 8
+class FbFtl(Method):
+    about = About(
+        "fb-ftl",
+        "Distils the target class into each image's Grad-CAM region.",
+        source="Arazzi et al. 2024 (FB-FTL)",
+        assumes="Attacker has the pre-trained model and public images.",
+        needs=("pretrained",),
+    )
+
+    tau: float = threshold()
+    steps: int = setting(40, "Distillation steps.", ge=1, le=100_000)
+    step_size: float = setting(0.2, "Adam's first step, in pixels of range 1.", gt=0, le=1)
+    matching: Matching = setting(
+        "head",
+        "`head` by image (ours); all parameters: `all-image`, `all-batch` (the paper's); or "
+        "`cross-entropy`, a plain adversarial patch.",
+    )
+    variant: Variant = setting(
+        "plain-noise", "Loss and start: `plain-noise`, `lpips-noise` or `lpips-original`."
+    )
+    lpips_weight: float = setting(
+        5.0,
+        "The weight of LPIPS in the loss.",
+        only_with={"attack.variant": ["lpips-noise", "lpips-original"]},
+        ge=0,
+    )
+    placement: Placement = setting(
+        "gradcam",
+        "`gradcam`, `corner`, or `corner-obfuscated`, with noise over the Grad-CAM region.",
+    )
+    corner_size: int = setting(
+        8,
+        "The corner patch's side at 32 pixels.",
+        key="size",
+        only_with={"attack.placement": ["corner", "corner-obfuscated"]},
+        ge=1,
+        le=32,
+    )
 
     cached: ClassVar[bool] = True
+
+    @property
+    def needs_target_images(self) -> bool:
+        return self.matching != "cross-entropy"
+
+    @property
+    def uses_lpips(self) -> bool:
+        return self.variant != "plain-noise"
 
     def apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Tensor:
         heat, flat = grad_cam(context.reference.fast, pixels, labels)
@@ -45,23 +83,20 @@ class FbFtl:
             changed = trainable | changed if self.placement == "corner-obfuscated" else trainable
         noisy = changed & ~trainable if self.variant == "lpips-original" else changed
         start = torch.where(noisy, gaussian_noise(pixels, context.rng), pixels)
-        triggered, first, last = descend(
-            self._loss(pixels, context), start, trainable, self.steps, self.step_size
+        descent, loss = Descent(start, Adam(trainable)), self._loss(pixels, context)
+        rates = (self.step_size * (1 - done / self.steps) for done in range(self.steps))
+        losses = [descent.descend(loss, rate) for rate in rates]
+        context.notes.update(
+            mask=changed, heat=heat, flat=flat, first_loss=losses[0], last_loss=losses[-1]
         )
-        context.notes.update(mask=changed, heat=heat, flat=flat, first_loss=first, last_loss=last)
-        return triggered
+        return descent.pixels
 
     def _loss(self, originals: Tensor, context: AttackContext) -> Distance:
         distance = _distance(context.reference, context.target, self.matching)
-        if self.variant == "plain-noise":
+        if not self.uses_lpips:
             return distance
         perceptual = pretrained_lpips(originals.device).distance_from(originals)
         return lambda pixels: distance(pixels) + self.lpips_weight * perceptual(pixels)
-
-
-def gaussian_noise(like: Tensor, rng: np.random.Generator) -> Tensor:
-    noise = rng.normal(0.5, 0.25, like.shape).clip(0, 1)
-    return torch.from_numpy(noise).to(like)
 
 
 @lru_cache(maxsize=1)

@@ -1,10 +1,17 @@
 """Grad-CAM (Selvaraju et al. 2017)."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fbftl_flwr.methods.description import setting
 from fbftl_flwr.models.transfer import TransferModel
+
+
+def threshold() -> Any:
+    return setting(0.7, "The Grad-CAM threshold; lower gives larger masks.", ge=0, lt=1)
 
 
 def grad_cam(model: TransferModel, pixels: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

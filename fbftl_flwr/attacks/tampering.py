@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.methods.description import About, Method, setting
 from fbftl_flwr.training.learner import Examples, Learner
 
 
 @dataclass(frozen=True)
-class Tampering:
+class Tampering(Method):
     """Model replacement (Bagdasaryan et al. 2020) and Neurotoxin (Zhang et al. 2022).
 
     `scale` multiplies the update; "auto" is what replaces the model in that round. `neurotoxin` is
@@ -20,8 +21,22 @@ class Tampering:
     data is smallest.
     """
 
-    scale: float | Literal["auto"] = 1.0
-    neurotoxin: float | None = None
+    about = About(
+        "tampering",
+        "Scales the update, or moves only coordinates that clean data barely moves.",
+        source="Bagdasaryan et al. 2020 (model replacement); Zhang et al. 2022 (Neurotoxin)",
+        assumes="Attacker owns its client.",
+    )
+
+    scale: float | Literal["auto"] = setting(
+        1.0,
+        "Multiplies attackers' updates. `auto` is each round's clients / attackers.",
+        gt=0,
+        le=1e6,
+    )
+    neurotoxin: float | None = setting(
+        None, "Neurotoxin: the share of coordinates that may move, such as 0.95.", gt=0, le=1
+    )
 
     def masks(self, learner: Learner, arrays: Arrays, clean: Examples) -> list[Tensor]:
         if self.neurotoxin is None:

@@ -10,21 +10,16 @@ from fbftl_flwr.runtime.errors import InputError
 
 def list_methods() -> None:
     """Show the data sets, models, attacks, defences and experiments."""
-    from fbftl_flwr.scenario.keys import FIELDS
+    from fbftl_flwr.scenario.listing import listing
     from fbftl_flwr.scenario.loading import experiments, read_file
-    from fbftl_flwr.scenario.methods import CATALOGUE
 
-    for title, methods in CATALOGUE.items():
+    for title, rows in listing().items():
         print(title)
-        for name, method in methods.items():
-            print(f"  {name:<18} {method.summary}")
-            told = " It is told f, the number of attackers." * method.told_attackers
-            defaults = {key: FIELDS[key].default for key in method.options}
-            options = [
-                key if value is None else f"{key}={value}" for key, value in defaults.items()
-            ]
-            facts = {"Source": method.source, "Assumes": method.threat + told}
-            for label, text in (facts | {"Options": ", ".join(options)}).items():
+        for row in rows:
+            print(f"  {row.name:<18} {row.summary}")
+            options = [k if value is None else f"{k}={value}" for k, value in row.options.items()]
+            facts = {"Source": row.source, "Assumes": row.assumes, "Options": ", ".join(options)}
+            for label, text in facts.items():
                 if text:
                     print(textwrap.indent(textwrap.fill(f"{label}: {text}", 78), " " * 21))
         print()

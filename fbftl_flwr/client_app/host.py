@@ -10,17 +10,19 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from fbftl_flwr.assembly.agreement import Greeting, attack_settings, shared_settings
 from fbftl_flwr.assembly.client_setup import ClientSetup
 from fbftl_flwr.assembly.data import FederationData, federation_data, load_source, small_sample
-from fbftl_flwr.assembly.methods import build_backdoor, build_filter, build_tampering, own_filter
+from fbftl_flwr.assembly.learned import LearnedDefences
+from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.assembly.model import build_learner, restore_model
 from fbftl_flwr.assembly.outline import DataOutline
-from fbftl_flwr.assembly.screening import Screening
 from fbftl_flwr.client_app.own_data import OwnData, attacks_with_own_images, unsent_sample
 from fbftl_flwr.clients import BenignClient, FilteringClient, MaliciousClient
 from fbftl_flwr.clients.base import Client
 from fbftl_flwr.data.dataset import Dataset
+from fbftl_flwr.defenses import SampleFilter
+from fbftl_flwr.methods.stages import ATTACK, FILTER
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
-from fbftl_flwr.scenario.methods import DATA_SETS
+from fbftl_flwr.scenario.choices import DATA_SETS
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role
 from fbftl_flwr.training.learner import Learner
@@ -39,7 +41,8 @@ class _Setup:
     outline: DataOutline
     data: FederationData | OwnData
     learner: Learner
-    screening: Screening
+    learned: LearnedDefences
+    sample_filter: SampleFilter | None
 
 
 class ClientHost:
@@ -59,11 +62,11 @@ class ClientHost:
         data: FederationData | None = None,
     ) -> None:
         """`data` is given to a host that will play every partition."""
-        if role == "attacker" and scenario.attack.name == "none":
+        if role == "attacker" and scenario.attack.name == ATTACK.off:
             raise InputError("attack.name: an attacker needs an attack")
         self.scenario, self.simulated = scenario, simulated
         self.partition, self.role = partition, role
-        self._data = data
+        self._data, self._methods = data, Methods(scenario)
         self._pooled = None if data is None else data.private
         self._bundles = BundleCache()
         self._lock = threading.Lock()
@@ -77,7 +80,7 @@ class ClientHost:
     def check(self) -> None:
         """Raise now what would otherwise cost the federation a round."""
         pick_device(self.scenario.device)
-        own_filter(self.scenario)
+        self._methods.of(FILTER)
         log.info("Read %d images from %s", len(self.source.labels), self.scenario.data.source)
         for warning in self.source.warnings:
             log.warning("%s", warning)
@@ -161,28 +164,29 @@ class ClientHost:
             learner.public_covariance = sent.covariance
         if self._pooled is not None:
             learner.reference.pool(self._pooled)
-        device = learner.reference.device
-        screening = Screening.from_arrays(sent.screening, outline.shape[0], device)
-        return _Setup(bundle, outline, data, learner, screening)
+        learned = LearnedDefences(self._methods, sent.learned)
+        sample_filter = learned.sample_filter(learner.reference)
+        return _Setup(bundle, outline, data, learner, learned, sample_filter)
 
     def _build(self, partition: int, setup: _Setup) -> Client:
-        scenario, data, screening = self.scenario, setup.data, setup.screening
+        scenario, data = self.scenario, setup.data
         samples = data.samples if isinstance(data, OwnData) else data.client(partition)
         client = BenignClient(samples, setup.learner, partition=partition, seed=scenario.seed)
         attacks, classes = self._role(partition) == "attacker", setup.outline.classes
-        if attacks and (backdoor := build_backdoor(scenario, classes, screening.detector)):
+        if attacks and (backdoor := self._methods.backdoor(classes)):
+            backdoor = setup.learned.for_poisoning(backdoor, setup.learner.reference)
             client = MaliciousClient(
                 *(samples, self._attackers_learner(setup), backdoor),
                 partition=partition,
                 seed=scenario.seed,
                 attackers=scenario.attackers,
                 rounds=scenario.attack_rounds,
-                tampering=build_tampering(scenario),
+                tampering=self._methods.tampering,
                 owns_client=scenario.attack.owns == "client",
             )
-        if (sample_filter := build_filter(scenario, screening)) is None:
+        if setup.sample_filter is None:
             return client
-        filtering = FilteringClient(client, sample_filter)
+        filtering = FilteringClient(client, setup.sample_filter)
         filtering.learner = setup.learner  # A filter must not take an attacker's images as public.
         return filtering
 

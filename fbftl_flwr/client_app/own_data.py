@@ -10,7 +10,9 @@ from fbftl_flwr.assembly.outline import DataOutline
 from fbftl_flwr.data.dataset import Dataset
 from fbftl_flwr.data.split import without_copies
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods.stages import ATTACK
 from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.scenario.methods import create
 from fbftl_flwr.scenario.schema import Scenario
 
 
@@ -37,7 +39,7 @@ class OwnData:
             target = class_index(outline.classes, scenario.attack.target, "attack.target")
             if target not in self.samples.labels:
                 return (
-                    "fb-ftl needs images of attack.target's class, and its data has none; "
+                    "its attack needs images of attack.target's class, and its data has none; "
                     "add some, or give the server data.public"
                 )
         return ""
@@ -45,9 +47,9 @@ class OwnData:
 
 def attacks_with_own_images(scenario: Scenario, outline: DataOutline) -> bool:
     """Gradient matching needs real images of the target class, and the server may send none."""
-    attack = scenario.attack
-    matches = attack.name == "fb-ftl" and not attack.adaptive and attack.matching != "cross-entropy"
-    return matches and not outline.sends_images
+    return (
+        getattr(create(scenario, ATTACK), "needs_target_images", False) and not outline.sends_images
+    )
 
 
 @dataclass(frozen=True, eq=False)

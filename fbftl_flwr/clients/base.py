@@ -15,8 +15,6 @@ from fbftl_flwr.training.learner import Examples, Learner
 from fbftl_flwr.wire import protocol
 from fbftl_flwr.wire.records import from_record, to_record
 
-CLIENTS_PER_ATTACKER = "clients-per-attacker"
-
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -38,7 +36,7 @@ class Task:
             int(str(config[protocol.ROUND])),
             bool(config.get(protocol.BEHAVE, False)),
             torch.tensor(shared[protocol.PATCH]) if shared else None,
-            float(str(config.get(CLIENTS_PER_ATTACKER, 1))),
+            float(str(config.get(protocol.CLIENTS_PER_ATTACKER, 1))),
         )
 
 

@@ -1,9 +1,11 @@
 """Defences that act on images: in pre-training, on a client's samples, and at inference."""
 
+from fbftl_flwr.defenses.base import SampleFilter
 from fbftl_flwr.defenses.calibrated import CalibratedFilter
-from fbftl_flwr.defenses.confidence import ConfidenceFilter, SampleFilter
-from fbftl_flwr.defenses.detector.network import Detector, Guarded
+from fbftl_flwr.defenses.confidence import ConfidenceFilter
+from fbftl_flwr.defenses.detector.network import Detector
 from fbftl_flwr.defenses.detector.training import train_detector
+from fbftl_flwr.defenses.erase import Guarded
 from fbftl_flwr.defenses.robust import harden
 
 __all__ = [

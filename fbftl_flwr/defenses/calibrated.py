@@ -7,10 +7,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fbftl_flwr.defenses.detector.network import Detector
-from fbftl_flwr.defenses.detector.training import alarm_level, alarms
+from fbftl_flwr.defenses.detector.network import Detector, restore_detector
+from fbftl_flwr.defenses.detector.settings import detector_steps, false_alarms
+from fbftl_flwr.defenses.detector.training import alarm_level, alarms, learn_detector
+from fbftl_flwr.defenses.erase import Guarded
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods.description import About, Method
+from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.training.reference import Reference
+from fbftl_flwr.training.server_context import ServerContext
 
 Counts = NDArray[np.int64]
 
@@ -18,6 +24,33 @@ Counts = NDArray[np.int64]
 SIGNIFICANCE = 0.01
 # The share of clean images that count as flagged. The fewer, the sooner poison stands out.
 FLAGGED = 0.005
+
+
+@dataclass(frozen=True)
+class Calibrated(Method):
+    about = About(
+        "calibrated",
+        "Drops a label's contradicted or flagged samples where they are too many to be chance.",
+        source="Ours",
+        assumes="Only the data is poisoned, and a class looks the same in clients' and public "
+        "images.",
+        needs=("pretrained", "calibration"),
+    )
+
+    detector_steps: int = detector_steps()
+    # The filter sets a level of its own, but an adaptive attacker keeps under this one.
+    false_alarms: float = false_alarms(only_with={"attack.adaptive": [True]})
+
+    def learn(self, server: ServerContext) -> Arrays:
+        steps, reference = self.detector_steps, server.reference
+        arrays = learn_detector(server, steps, self.false_alarms) if steps else {}
+        detector = restore_detector(arrays, reference.device) if steps else None
+        calibrated = CalibratedFilter.calibrate(server.calibration, reference, detector)
+        return arrays | {"held_out": calibrated.held_out, "margin": np.array([calibrated.margin])}
+
+    def restore(self, learned: Arrays, reference: Reference) -> "CalibratedFilter":
+        detector = restore_detector(learned, reference.device) if self.detector_steps else None
+        return CalibratedFilter(learned["held_out"], detector, learned["margin"].item())
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +72,9 @@ class CalibratedFilter:
         margin = 0.0 if detector is None else alarm_level(detector, held_out, FLAGGED)
         outcomes = _outcomes(held_out, reference, detector, margin)
         return cls(_count(held_out.labels, outcomes, reference.model.classes), detector, margin)
+
+    def guarding(self, model: TransferModel) -> Guarded | None:
+        return None if self.detector is None else Guarded(model, model, self.detector)
 
     def keep(self, samples: Samples, reference: Reference) -> Tensor:
         outcomes = _outcomes(samples, reference, self.detector, self.margin)

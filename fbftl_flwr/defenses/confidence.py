@@ -1,28 +1,31 @@
-"""Dropping suspect samples before a client trains on them."""
+"""RG-FedAvg's filter."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, Subset
 
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods.description import About, Method, setting
 from fbftl_flwr.training.reference import Reference
 
 
-@runtime_checkable
-class SampleFilter(Protocol):
-    def keep(self, samples: Samples, reference: Reference) -> Tensor:
-        """One boolean for each sample: True to train on it."""
-
-
 @dataclass(frozen=True)
-class ConfidenceFilter:
+class ConfidenceFilter(Method):
     """RG-FedAvg (Park et al.): drop a sample whose label the pre-trained model contradicts
     with a softmax probability above `threshold`."""
 
-    threshold: float = 0.6
+    about = About(
+        "confidence",
+        "Drops samples that the pre-trained model confidently contradicts.",
+        source="Park et al. (RG-FedAvg)",
+        assumes="Only the data is poisoned (attack.owns=data); an attacker's own client skips it.",
+        needs=("pretrained",),
+    )
+
+    threshold: float = setting(0.6, "RG-FedAvg's threshold.", key="confidence", ge=0, le=1)
 
     def keep(self, samples: Samples, reference: Reference) -> Tensor:
         return self.agrees(reference.logits(samples), samples.labels)

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fbftl_flwr.images.blanking import blur
+from fbftl_flwr.images.descent import Descent, Signed
 from fbftl_flwr.runtime.compute import mixed_precision
 
 # Grad-CAM's masks cover from 5% of an image at tau 0.9 to 43% at 0.5.
@@ -65,13 +66,15 @@ def adversarial_patches(
     low, high = (pixels - reach * masks).clamp(min=0), (pixels + reach * masks).clamp(max=1)
     start = reach * draw(rng.uniform(0, 0.4, len(pixels)), pixels)
     patched = (pixels + start * sharp_or_smooth(noise_like(pixels, rng), kinds)).clamp(low, high)
+    descent = Descent(patched, Signed(lambda values: sharp_or_smooth(values, kinds)), (low, high))
+
+    def loss(images: Tensor) -> Tensor:
+        with mixed_precision(images.device):
+            return F.cross_entropy(model(images).float(), targets)
+
     for step in range(steps):
-        with torch.enable_grad(), mixed_precision(pixels.device):
-            loss = F.cross_entropy(model(patched.requires_grad_()).float(), targets)
-        (gradient,) = torch.autograd.grad(loss, patched)
-        rate = 3 * reach * (steps - step) / (steps * (steps + 1))
-        patched = (patched.detach() - rate * sharp_or_smooth(gradient, kinds)).clamp(low, high)
-    return patched
+        descent.descend(loss, 3 * reach * (steps - step) / (steps * (steps + 1)))
+    return descent.pixels
 
 
 def wrong_labels(labels: Tensor, classes: int, rng: np.random.Generator) -> Tensor:

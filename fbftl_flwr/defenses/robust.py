@@ -1,21 +1,55 @@
 """Hardening a pre-trained model against adversarial patches."""
 
-from dataclasses import asdict, dataclass
+import logging
+import math
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fbftl_flwr.defenses.base import PretrainingJob
 from fbftl_flwr.defenses.patches import adversarial_patches, blobs, log_uniform, wrong_labels
 from fbftl_flwr.images.blanking import blank
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods.description import About, Method, setting
 from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.seeding import derive_seed
 from fbftl_flwr.training.pretrain import WARM_UP_SHARE, Schedule, augment, fit
 
+log = logging.getLogger(__name__)
+
+# On a few hundred images, the plain epochs are too few steps to harden a model much.
+LEAST_STEPS = 660
 PATCH_STEPS = 3
 REACH = (0.06, 0.6)
 RATE_SHARE = 0.3  # Of the plain learning rate.
+
+
+@dataclass(frozen=True)
+class Hardening(Method):
+    about = About(
+        "robust",
+        "Goes on to train against sharp and smooth adversarial patches.",
+        source="Ours",
+        assumes="The public data is clean.",
+    )
+
+    epochs: int | None = setting(
+        None,
+        f"Epochs against patches, after the plain ones. Default: as many, or {LEAST_STEPS} steps.",
+        key="robust_epochs",
+        ge=1,
+        le=10_000,
+    )
+
+    def pretrain(self, job: PretrainingJob) -> TransferModel:
+        enough = math.ceil(LEAST_STEPS / job.schedule.steps_per_epoch(len(job.public)))
+        epochs = self.epochs or max(job.schedule.epochs, enough)
+        model = job.plain().model.requires_grad_(True)
+        log.info("Hardening the model against patches")
+        harden(model, job.public, replace(job.schedule, epochs=epochs), job.seed)
+        return model
 
 
 @dataclass(frozen=True)

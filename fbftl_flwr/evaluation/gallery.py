@@ -5,11 +5,10 @@ import io
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
-from torch import Tensor
+from torch import Tensor, nn
 
 from fbftl_flwr.attacks.gradcam import grad_cam
-from fbftl_flwr.defenses.detector.network import Detector
-from fbftl_flwr.evaluation.scorer import TriggeredTestSet
+from fbftl_flwr.evaluation.triggered import TriggeredTestSet
 from fbftl_flwr.images.samples import to_uint8
 
 COLUMNS, TILE, GAP, MARGIN = 8, 96, 4, 84
@@ -17,7 +16,7 @@ COLUMNS, TILE, GAP, MARGIN = 8, 96, 4, 84
 HEAT_COLOURS = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
 
 
-def draw_gallery(triggered_set: TriggeredTestSet, eraser: Detector | None = None) -> bytes:
+def draw_gallery(triggered_set: TriggeredTestSet, deployed: nn.Module) -> bytes:
     """The first triggered test images, whether or not the attack succeeded on them, as a PNG."""
     shown, reference = triggered_set.originals[:COLUMNS], triggered_set.learner.reference
     heat = triggered_set.triggered.notes.get("heat")
@@ -30,8 +29,8 @@ def draw_gallery(triggered_set: TriggeredTestSet, eraser: Detector | None = None
         "Grad-CAM": (0.3 * originals + 0.7 * _coloured(heat[:COLUMNS])).to(torch.uint8),
         "Triggered": triggered_set.triggered.images[:COLUMNS].expand(-1, 3, -1, -1),
     }
-    if eraser is not None:
-        seen, _ = eraser.screen(triggered_set.samples[:COLUMNS].pixels(reference.device))
+    if cleaned := getattr(deployed, "cleaned", None):
+        seen = cleaned(triggered_set.samples[:COLUMNS].pixels(reference.device))
         rows["Erased"] = to_uint8(seen).cpu().expand(-1, 3, -1, -1)
     step = TILE + GAP
     sheet = Image.new("RGB", (MARGIN + step * len(shown), step * len(rows) + GAP), "white")

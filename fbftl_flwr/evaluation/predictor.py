@@ -1,50 +1,69 @@
-"""What the deployed model would answer, with the eraser in front of it if there is one."""
+"""The deployed module's answers, from cached embeddings where it allows that."""
 
+from collections.abc import Callable
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fbftl_flwr.defenses.detector.network import Detector
-from fbftl_flwr.defenses.detector.training import alarms
+from fbftl_flwr.defenses.base import Inspects
+from fbftl_flwr.defenses.deployment import Deployment
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.evaluation.rates import wilson
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.runtime.compute import map_chunks
 from fbftl_flwr.runtime.cores import spans
+from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.store.result import Rate
 from fbftl_flwr.training.learner import Learner
 
-UNFLAGGED = -1
+Output = TypeVar("Output")
 
 
 class Predictor:
-    """Agrees with `Guarded`. No round changes a flagged image's answer, so it is found once."""
-
-    def __init__(self, learner: Learner, detector: Detector | None = None) -> None:
-        self.learner, self.detector = learner, detector
-        self._answers: WeakKeyDictionary[Samples, Tensor] = WeakKeyDictionary()
+    def __init__(self, learner: Learner, deployment: Deployment) -> None:
+        self.learner, self.deployment = learner, deployment
+        pretrained = learner.reference.fast
+        self.untrained: nn.Module = deployment(pretrained, pretrained)  # Before any round.
+        self._found: WeakKeyDictionary[Samples, dict[str, Tensor]] = WeakKeyDictionary()
 
     def predict(self, arrays: Arrays, *parts: Samples) -> list[Tensor]:
-        pairs = zip(self.learner.predict(arrays, *parts), map(self._erased, parts), strict=True)
-        return [torch.where(erased == UNFLAGGED, own, erased) for own, erased in pairs]
+        model = self.learner.model(arrays)
+        deployed = self.deployment(model, self.learner.reference.fast)
 
-    def flagged(self, samples: Samples) -> Rate:
-        return wilson(int((self._erased(samples) != UNFLAGGED).sum()), len(samples))
+        def logits(samples: Samples) -> Tensor:
+            if deployed is model:
+                return self.learner.logits(model, samples)
+            if isinstance(deployed, Inspects):
+                own = self.learner.logits(model, samples).to(model.device)
+                return deployed.decide(own, self._inspected(samples))
+            return torch.cat(self._in_chunks(deployed, samples))
 
-    def _erased(self, samples: Samples) -> Tensor:
-        if samples in self._answers:
-            return self._answers[samples]
-        answers, reference = torch.full((len(samples),), UNFLAGGED), self.learner.reference
-        if (detector := self.detector) is not None:
-            flagged = (alarms(detector, samples) > 0).nonzero()[:, 0]
+        found = list(map(logits, parts))
+        if any(own.ndim != 2 or len(own) != len(p) for own, p in zip(found, parts, strict=True)):
+            raise RunError("defense.inference: its module must return logits for each image")
+        return [own.argmax(dim=1).cpu() for own in found]
 
-            def answer(span: slice) -> None:
-                pixels = samples[flagged[span]].pixels(reference.device)
-                logits = reference.fast(detector.erase(pixels, detector(pixels)))
-                answers[flagged[span]] = logits.argmax(dim=1).cpu()
+    def flagged(self, samples: Samples) -> Rate | None:
+        """None if the defence flags nothing."""
+        flags = self._inspected(samples).get("flagged")
+        return None if flags is None else wilson(int(flags.sum()), len(samples))
 
-            size = reference.model.backbone.chunk_size(samples.shape, at_32_pixels=64)
-            map_chunks(answer, spans(len(flagged), size), reference.device, "Erasing")
-        self._answers[samples] = answers
-        return answers
+    def _inspected(self, samples: Samples) -> dict[str, Tensor]:
+        if not isinstance(self.untrained, Inspects):
+            return {}
+        if samples not in self._found:
+            parts = self._in_chunks(self.untrained.inspect, samples)
+            self._found[samples] = {key: torch.cat([p[key] for p in parts]) for key in parts[0]}
+        return self._found[samples]
+
+    def _in_chunks(self, function: Callable[[Tensor], Output], samples: Samples) -> list[Output]:
+        reference = self.learner.reference
+
+        def apply(span: slice) -> Output:
+            with torch.no_grad():
+                return function(samples[span].pixels(reference.device))
+
+        size = reference.model.backbone.chunk_size(samples.shape, at_32_pixels=64)
+        return map_chunks(apply, spans(len(samples), size), reference.device, "Scoring")

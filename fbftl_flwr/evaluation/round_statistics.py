@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Collection, Sequence
 
 from fbftl_flwr.evaluation.rates import detection, ratio
+from fbftl_flwr.runtime.errors import merge_faults
 from fbftl_flwr.store.result import (
     AggregationScores,
     BranchRound,
@@ -20,10 +21,10 @@ def faults(lines: Sequence[RoundLine]) -> list[Fault]:
         if line.no_attackers != line.attacked:
             branches.insert(0, (line.no_attackers, True))
         for branch, control in branches:
-            reasons = dict.fromkeys(branch.missing, "no reply by the deadline")
+            reasons = merge_faults(branch.rejected, branch.failed, branch.missing)
             found += [
                 Fault(round=line.round, client=client, reason=reason, control=control)
-                for client, reason in sorted((reasons | branch.failed | branch.rejected).items())
+                for client, reason in sorted(reasons.items())
             ]
     return found
 
@@ -70,7 +71,7 @@ def attempts(rounds: Sequence[BranchRound], attackers: Collection[int]) -> tuple
     asked = spoilt = 0
     for branch in rounds:
         asked += sum(client in attackers for client in branch.sampled)
-        faulty = {*branch.missing, *branch.failed, *branch.rejected}
+        faulty = merge_faults(branch.rejected, branch.failed, branch.missing)
         spoilt += sum(client in attackers for client in faulty)
     return asked, spoilt
 

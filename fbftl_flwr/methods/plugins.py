@@ -8,6 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from fbftl_flwr.methods.stages import Stage, fills
 from fbftl_flwr.runtime.errors import InputError, brief
 
 
@@ -36,16 +37,16 @@ def load_object(path: str, key: str) -> Any:
         raise InputError(f"{key}: cannot import {path}: {brief(error)}") from error
 
 
-def create(path: str, options: Mapping[str, Any], key: str, method: str) -> Any:
-    """Call what `path` names with `options`; the object made must have `method`."""
-    named = load_object(path, key)
-    ready = hasattr(named, method) and not isinstance(named, type) and not options
+def create(path: str, options: Mapping[str, Any], stage: Stage) -> Any:
+    """Call what `path` names with `options`; the object made must fill the stage."""
+    named = load_object(path, stage.key)
+    ready = fills(named, stage) and not isinstance(named, type) and not options
     try:
         created = named if ready else named(**options)
     except Exception as error:
-        raise InputError(f"{key}: cannot create {path}: {brief(error)}") from error
-    if not callable(getattr(created, method, None)):
-        raise InputError(f"{key}: {path} has no `{method}` method")
+        raise InputError(f"{stage.key}: cannot create {path}: {brief(error)}") from error
+    if not fills(created, stage):
+        raise InputError(f"{stage.key}: {path} has no `{stage.marks[0]}` method")
     return created
 
 

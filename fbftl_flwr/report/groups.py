@@ -7,16 +7,14 @@ from dataclasses import dataclass, replace
 
 from fbftl_flwr.evaluation.differences import across_seeds
 from fbftl_flwr.evaluation.verdict import COMPARISONS
+from fbftl_flwr.methods.catalogue import CATALOGUE
+from fbftl_flwr.methods.stages import ATTACK, DEFENCES
 from fbftl_flwr.report.runs import SEEDS, Run
 from fbftl_flwr.store.result import Difference, Rate, Result
 
-NAMING = ("attack.name", "attack.adaptive")
-DEFENCE_STAGES = {
-    "defense.pretraining": "none",
-    "defense.filter": "none",
-    "defense.aggregator": "mean",
-    "defense.inference": "none",
-}
+SWITCHES = [entry.about.switch for entry in CATALOGUE[ATTACK] if entry.about.switch]
+NAMING = (ATTACK.key, *SWITCHES)
+DEFENCE_STAGES = {stage.key: stage.off for stage in DEFENCES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +26,7 @@ class Group:
 
     @property
     def adaptive(self) -> bool:
-        return bool(self.runs[0].settings.get("attack.adaptive"))
+        return self.runs[0].result.adaptive
 
     @property
     def seeds(self) -> set[tuple[object, ...]]:
@@ -74,7 +72,13 @@ class Group:
 
 def varying_keys(runs: Sequence[Run]) -> list[str]:
     keys = dict.fromkeys(key for run in runs for key in run.settings)
-    return [key for key in keys if len({json.dumps(run.settings.get(key)) for run in runs}) > 1]
+
+    def values(key: str) -> set[str]:
+        """A run that does not read a key agrees with any value; a plug-in's option does not."""
+        readers = [run for run in runs if key in run.settings or "options." in key]
+        return {json.dumps(run.settings.get(key)) for run in readers}
+
+    return [key for key in keys if len(values(key)) > 1]
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
@@ -94,9 +98,14 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
             defence += " (told f)"
         if defence:
             defence = ", ".join([defence, *_assignments(run, defence_keys)])
-        name = "adaptive " * bool(settings.get("attack.adaptive")) + short(settings["attack.name"])
+        name = " ".join(
+            [
+                *(key.partition(".")[2] for key in SWITCHES if settings.get(key)),
+                short(settings[ATTACK.key]),
+            ]
+        )
         attack = ", ".join([name, *_assignments(run, attack_keys)])
-        title = ", ".join([name, *(f"{a}={run.labels[a]}" for a in axes)])
+        title = ", ".join([name, *(f"{a}={run.labels[a]}" for a in axes if a in run.labels)])
         title = title if axes else attack
         federation = ", ".join(_assignments(run, federation_keys))
         group = groups.setdefault((attack, defence), Group(title, defence, federation, []))
@@ -109,10 +118,10 @@ def _axes_that_move(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
 
     def decide(axes: Sequence[str]) -> bool:
         named: dict[str, list[str]] = {}
-        pairs = [(str([run.labels[a] for a in axes]), _assignments(run, keys)) for run in runs]
+        pairs = [(str([run.labels.get(a) for a in axes]), _assignments(run, keys)) for run in runs]
         return all(named.setdefault(labels, values) == values for labels, values in pairs)
 
-    axes = list(runs[0].labels) if runs else []
+    axes = list(dict.fromkeys(axis for run in runs for axis in run.labels))
     if not decide(axes):
         return []
     for axis in reversed(axes):

@@ -9,6 +9,7 @@ from typing import Any
 from fbftl_flwr.evaluation.verdict import judged
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.keys import OPERATIONAL, flatten
+from fbftl_flwr.scenario.unread import unread_keys
 from fbftl_flwr.store.origin import CODE, DATA, SPLIT
 from fbftl_flwr.store.outcomes import Outcomes
 from fbftl_flwr.store.result import Rate, Result, Verdict
@@ -38,8 +39,10 @@ class Run:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
+        """Those that decide the result."""
         stored = flatten(self.result.scenario)
-        return {k: v for k, v in stored.items() if k not in OPERATIONAL} | self.versions
+        idle = {*OPERATIONAL, *unread_keys(stored)}
+        return {k: v for k, v in stored.items() if k not in idle} | self.versions
 
     @property
     def seed(self) -> tuple[object, ...]:

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fbftl_flwr.methods.stages import AGGREGATOR
 from fbftl_flwr.report.figures import percent, signed_points, with_interval
 from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.groups import group_runs
@@ -82,12 +83,12 @@ def details(result: Result) -> Iterator[str]:
         caught = eraser.triggered_flagged
         triggered = f" and {percent(caught)} of triggered ones" if caught else ""
         yield f"The eraser flagged {percent(eraser.clean_flagged)} of clean test images{triggered}."
-    if result.attack_success and result.scenario["attack"].get("adaptive"):
+    if result.attack_success and result.adaptive:
         yield (
             "The attacker knew every defence. Earlier rounds and the gallery show its triggers for "
             "the pre-trained model; it then retried those that failed on each final model."
         )
-    if result.scenario["defense"]["aggregator"] != "mean":
+    if result.scenario["defense"]["aggregator"] != AGGREGATOR.off:
         told = "" if rule.told_attackers is None else f", told of {rule.told_attackers} attackers,"
         text = (
             f"The aggregator{told} turned away {percent(rule.honest_turned_away)} of honest updates"
@@ -109,5 +110,7 @@ def problems(result: Result) -> Iterator[str]:
         yield f"Fault: client {client}, round {min(numbers)}{more}: {reason}"
     if len(rounds) > FAULTS_SHOWN:
         yield f"Fault: {len(rounds) - FAULTS_SHOWN} more are listed in result.json"
+    if result.ignored_settings:
+        yield f"Warning: nothing in this run reads {', '.join(result.ignored_settings)}."
     headline = result.verdict and result.verdict.reason
     yield from (f"Warning: {warning}" for warning in result.warnings if warning != headline)

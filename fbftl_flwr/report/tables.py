@@ -129,6 +129,7 @@ def run_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
         "classes",
         "image_shape",
         "origin",
+        "ignored_settings",
     }
     records = []
     for run in runs:

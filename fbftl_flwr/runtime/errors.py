@@ -1,8 +1,11 @@
 """Errors whose message is all that a user needs to see."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeVar
+
+Client = TypeVar("Client")
 
 
 class FbftlError(Exception):
@@ -54,3 +57,10 @@ def brief(error: object, limit: int = 300) -> str:
         text = f"{type(error).__name__}: {text}"
     text = "".join(character if character.isprintable() else "?" for character in text)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def merge_faults(
+    rejected: Mapping[Client, str], failed: Mapping[Client, str], missing: Iterable[Client]
+) -> dict[Client, str]:
+    """Why each client's reply could not be used in a round."""
+    return {**rejected, **failed, **dict.fromkeys(missing, "no reply by the deadline")}

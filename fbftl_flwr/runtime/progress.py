@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 log = logging.getLogger(__name__)
@@ -28,3 +29,18 @@ def track(items: Iterable[Item], total: int | None, task: str) -> Iterator[Item]
         else:
             minutes, seconds = divmod(round((now - started) * (total - done) / done), 60)
             log.info("%s: %d%%, %d:%02d left", task, 100 * done // total, minutes, seconds)
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._started, self.stages = time.perf_counter(), dict[str, float]()
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.stages[stage] = round(self.stages.get(stage, 0) + time.perf_counter() - started, 3)
+
+    @property
+    def total(self) -> float:
+        return round(time.perf_counter() - self._started, 3)

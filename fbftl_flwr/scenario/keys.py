@@ -49,11 +49,5 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def settings_of(scenario: Scenario, *prefixes: str) -> dict[str, Any]:
-    """The settings that decide the result, or those of them that start with a prefix."""
-    flat = flatten(scenario.model_dump(mode="json"))
-    return {k: v for k, v in flat.items() if k.startswith(prefixes or "") and k not in OPERATIONAL}
-
-
 def first_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
     return next((key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)), None)

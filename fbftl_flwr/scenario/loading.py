@@ -10,13 +10,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from fbftl_flwr.methods.plugins import is_import_path
+from fbftl_flwr.methods.stages import CHOSEN
 from fbftl_flwr.runtime.errors import InputError, brief
-from fbftl_flwr.scenario import methods, rules
+from fbftl_flwr.scenario import rules
+from fbftl_flwr.scenario.choices import DATA_SETS
 from fbftl_flwr.scenario.keys import FIELDS, flatten, nest
 from fbftl_flwr.scenario.schema import Scenario, suggest
 
 MAX_FILE_BYTES = 2**20
-PLUG_IN_KEYS = ("model.name", "attack.name", "defense.aggregator", "defense.filter")
+PLUG_IN_KEYS = ("model.name", *(stage.key for stage in CHOSEN))
 
 Source = str | os.PathLike[str] | None
 
@@ -101,7 +103,7 @@ def _anchored(key: str, value: str, folder: Path) -> str:
         is_file = location.endswith(".py") or file.is_file()
         return f"{os.path.abspath(file)}:{name}" if is_file else value
     if key in ("data.source", "data.public"):
-        if value in methods.DATA_SETS:
+        if value in DATA_SETS:
             return value
         if rules.is_hub_id(value) and not (folder / value.partition("/")[0]).exists():
             return value

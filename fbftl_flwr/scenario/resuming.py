@@ -1,9 +1,10 @@
 """Whether a scenario may run in a folder."""
 
 from fbftl_flwr.runtime.errors import InputError
-from fbftl_flwr.scenario.keys import first_difference, flatten, settings_of
+from fbftl_flwr.scenario.keys import first_difference, flatten
 from fbftl_flwr.scenario.loading import validate
 from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.scenario.unread import settings_of
 from fbftl_flwr.store.run_folder import RunFolder
 
 

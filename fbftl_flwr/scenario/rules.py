@@ -1,11 +1,14 @@
 """Settings that are each valid but cannot go together."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from fbftl_flwr.methods.plugins import is_import_path
-from fbftl_flwr.scenario import methods
+from fbftl_flwr.methods.catalogue import CATALOGUE, TOLD_ATTACKERS
+from fbftl_flwr.methods.stages import AGGREGATOR, ATTACK, CHOSEN, PRETRAINING, TAMPERING, Stage
+from fbftl_flwr.scenario.choices import DATA_SETS, MODELS
+from fbftl_flwr.scenario.keys import flatten
+from fbftl_flwr.scenario.methods import chosen_entry, create
 from fbftl_flwr.scenario.schema import Scenario, suggest
 
 PATH_ENDINGS = (".csv", ".tsv", ".npz", ".parquet", ".zip", ".gz", ".xz", "/train", "/images")
@@ -16,7 +19,7 @@ def conflicts(scenario: Scenario) -> Iterator[str]:
     yield from _attack(scenario)
     yield from _public_data(scenario)
     yield from _model(scenario)
-    yield from _options(scenario)
+    yield from _methods(scenario)
 
 
 def missing_paths(scenario: Scenario) -> Iterator[str]:
@@ -28,9 +31,9 @@ def missing_paths(scenario: Scenario) -> Iterator[str]:
 
 
 def missing_source(key: str, source: str | None) -> str | None:
-    if source is None or source in methods.DATA_SETS or is_hub_id(source) or Path(source).exists():
+    if source is None or source in DATA_SETS or is_hub_id(source) or Path(source).exists():
         return None
-    hint = suggest(Path(source).name.lower(), methods.DATA_SETS)
+    hint = suggest(Path(source).name.lower(), DATA_SETS)
     return f"{key}: {source} does not exist; for a named data set, {hint}"
 
 
@@ -44,92 +47,76 @@ def is_weights_path(weights: str) -> bool:
 
 
 def _counts(scenario: Scenario) -> Iterator[str]:
-    clients, rule = scenario.clients, scenario.defense.aggregator
+    clients = scenario.clients
     if clients.attackers > clients.count:
         yield f"clients.attackers: {clients.attackers} is more than clients.count, {clients.count}"
     if (clients.min_replies or 0) > clients.sampled:
         yield f"clients.min_replies: only {clients.sampled} clients are sampled in a round"
-    if scenario.told_attackers is not None or rule == "rlr":
-        # Imported here, since NumPy would be a third of the time that a rejection takes.
-        from fbftl_flwr.aggregators.base import minimum_updates
-        from fbftl_flwr.scenario.aggregation import builtin_aggregator
 
-        needed = minimum_updates(builtin_aggregator(scenario))
-        if needed > clients.sampled:
-            told = scenario.told_attackers
-            against = "" if told is None else f" against {told} attackers"
-            options = ", ".join(methods.AGGREGATORS[rule].options)
-            yield (
-                f"defense.aggregator: {rule} needs {needed} clients a round{against}, but there "
-                f"are {clients.sampled}; change clients.count, clients.attackers or {options}"
-            )
+
+def too_few_clients(scenario: Scenario, rule: object) -> Iterator[str]:
+    sampled, needed = scenario.clients.sampled, getattr(rule, "minimum", 1)
+    if needed > sampled:
+        entry = chosen_entry(flatten(scenario.model_dump()), AGGREGATOR)
+        keys = entry.keys if entry else [AGGREGATOR.options]
+        against = f" against {scenario.assumed_attackers} attackers" * (TOLD_ATTACKERS in keys)
+        yield (
+            f"defense.aggregator: {entry.about.name if entry else 'it'} needs {needed} clients a "
+            f"round{against}, but there are {sampled}; change "
+            + ", ".join(["clients.count", "clients.attackers", *keys])
+        )
+
+
+def unmet_needs(scenario: Scenario, stage: Stage, needs: Collection[str]) -> Iterator[str]:
+    own_public = scenario.data.public or scenario.data.public_from_test
+    if needs and not scenario.pretrain.epochs and ("pretrained" in needs or not own_public):
+        method = f"{stage.key}={flatten(scenario.model_dump())[stage.key]}"
+        yield f"pretrain.epochs: 0 leaves no pre-trained model or public data for {method}"
 
 
 def _attack(scenario: Scenario) -> Iterator[str]:
     attack = scenario.attack
-    if attack.name == "none":
+    if attack.name == ATTACK.off:
         return
     if attack.source == attack.target:
         yield "attack.source: it must differ from attack.target"
-    if attack.adaptive:
-        yield from _adaptive(scenario)
     if attack.start > scenario.rounds:
         yield f"attack.start: {attack.start} is after the last round, {scenario.rounds}"
     if attack.stop is not None and attack.stop < attack.start:
         yield "attack.stop: it is before attack.start"
-    if attack.owns == "data" and (attack.scale != 1 or attack.neurotoxin is not None):
-        yield "attack.owns: attack.scale and attack.neurotoxin need an attacker who owns its client"
-
-
-def _adaptive(scenario: Scenario) -> Iterator[str]:
-    attack = scenario.attack
-    if attack.name != "fb-ftl":
-        yield f"attack.adaptive: it searches fb-ftl's masks, and {attack.name} has none"
-    for key in ("steps", "step_size", "matching", "variant", "placement"):
-        if getattr(attack, key) != type(attack).model_fields[key].default:
-            yield (
-                f"attack.{key}: the adaptive attacker does not use it; its settings are "
-                "attack.tau, attack.adaptive_steps and attack.restarts"
-            )
 
 
 def _public_data(scenario: Scenario) -> Iterator[str]:
-    data, defense = scenario.data, scenario.defense
-    if data.public and data.public_from_test:
+    if scenario.data.public and scenario.data.public_from_test:
         yield "data.public_from_test: it cannot be combined with data.public"
-    if scenario.erases and not defense.detector_steps:
-        yield "defense.detector_steps: defense.inference=erase needs a trained detector"
-    if scenario.pretrain.epochs:
-        return
-    needs = {
-        f"defense.pretraining={defense.pretraining}": defense.pretraining != "none",
-        f"defense.filter={defense.filter}": defense.filter in ("confidence", "calibrated"),
-        "defense.inference=erase": scenario.erases,
-        "attack.name=fb-ftl": scenario.attack.name == "fb-ftl",
-        "defense.aggregator=fltrust": defense.aggregator == "fltrust"
-        and not (data.public or data.public_from_test),
-    }
-    for method in (method for method, chosen in needs.items() if chosen):
-        yield f"pretrain.epochs: 0 leaves no pre-trained model or public data for {method}"
+    if not scenario.pretrain.epochs and scenario.defense.pretraining != PRETRAINING.off:
+        yield "defense.pretraining: there is no pre-training when pretrain.epochs is 0"
 
 
 def _model(scenario: Scenario) -> Iterator[str]:
     model = scenario.model
-    if model.name in methods.MODELS and model.weights == "default":
+    if model.name in MODELS and model.weights == "default":
         yield f"model.weights: the built-in {model.name} has no published weights"
-    if model.resolved_weights != "none" and scenario.defense.pretraining != "none":
+    if model.resolved_weights != "none" and scenario.defense.pretraining != PRETRAINING.off:
         yield "defense.pretraining: there is no pre-training when model.weights are given"
     for key, values in (("model.mean", model.mean), ("model.std", model.std)):
         if values is not None and len(values) not in (1, 3):
             yield f"{key}: give one value, or one for each of three channels"
 
 
-def _options(scenario: Scenario) -> Iterator[str]:
-    defense = scenario.defense
-    for key, name, options in (
-        ("attack.options", scenario.attack.name, scenario.attack.options),
-        ("defense.aggregator_options", defense.aggregator, defense.aggregator_options),
-        ("defense.filter_options", defense.filter, defense.filter_options),
-    ):
-        if options and not is_import_path(name):
-            yield f"{key}: these are for your own classes; `fbftl list` shows the keys for {name}"
+def _methods(scenario: Scenario) -> Iterator[str]:
+    settings = flatten(scenario.model_dump())
+    for stage in CHOSEN:
+        entry = chosen_entry(settings, stage)
+        yield from unmet_needs(scenario, stage, entry.about.needs if entry else ())
+        # Unlike other unread keys, a switch is refused: the result would pass for its method's.
+        for other in CATALOGUE[stage] if settings[stage.key] != stage.off else ():
+            if settings.get(switch := other.about.switch) and other != entry:
+                yield f"{switch}: only {other.about.name} has it, not {settings[stage.key]}"
+    # Only a rule with settings is made here, since NumPy would double the time of a rejection.
+    if (entry := chosen_entry(settings, AGGREGATOR)) and entry.settings:
+        yield from too_few_clients(scenario, create(scenario, AGGREGATOR))
+    if scenario.attack.owns == "data" and (entry := chosen_entry(settings, TAMPERING)):
+        for own in entry.settings:
+            if settings[own.key] != own.default:
+                yield f"attack.owns: {own.key} needs an attacker who owns its client"

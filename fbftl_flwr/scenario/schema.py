@@ -1,8 +1,8 @@
-"""Everything that decides a result. The descriptions are also the manual's reference page."""
+"""Everything that decides a result, but for the settings that methods declare themselves."""
 
 import difflib
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -11,13 +11,17 @@ from pydantic import (
     Field,
     JsonValue,
     ValidationInfo,
+    create_model,
     field_validator,
     model_validator,
 )
 
+from fbftl_flwr.methods import catalogue, defaults, stages
 from fbftl_flwr.methods.plugins import is_import_path
-from fbftl_flwr.scenario import methods
+from fbftl_flwr.scenario.choices import MODELS
+from fbftl_flwr.scenario.method_fields import method_fields
 
+CLIENTS = 10
 MAX_CLIENTS = 100_000
 MAX_ROUNDS = 100_000
 MAX_SIDE = 1024
@@ -28,14 +32,14 @@ def suggest(name: str, known: Collection[str]) -> str:
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
 
 
-def _one_of(known: Collection[str], *prefixes: str, plug_in: bool = True) -> BeforeValidator:
+def _one_of(known: Collection[str], *prefixes: str) -> BeforeValidator:
     def check(value: object) -> str:
         if callable(value):  # From Python, a plug-in may be given as the class itself.
             value = f"{value.__module__}:{getattr(value, '__qualname__', '')}"
         name = str(value).strip()
         if name.lower() in known:
             return name.lower()
-        if name.startswith(prefixes) or (plug_in and is_import_path(name)):
+        if name.startswith(prefixes) or is_import_path(name):
             return name
         raise ValueError(f"{name!r} is unknown; {suggest(name.lower(), known)}")
 
@@ -48,6 +52,22 @@ def _as_list(value: object) -> object:
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
+
+
+def _choice(stage: stages.Stage) -> Any:
+    return _one_of(catalogue.names(stage))
+
+
+def _choices(stage: stages.Stage) -> str:
+    return f"{', '.join(f'`{name}`' for name in catalogue.names(stage))}, or an import path."
+
+
+def default_attackers(clients: int) -> int:
+    return (3 * clients + 5) // 10
+
+
+def resolved_weights(model: str, weights: str | None) -> str:
+    return weights or ("default" if model.startswith(("timm/", "torchvision/")) else "none")
 
 
 class Section(BaseModel):
@@ -106,7 +126,7 @@ class Data(Section):
 
 
 class Model(Section):
-    name: Annotated[str, _one_of(methods.MODELS, "timm/", "torchvision/")] = setting(
+    name: Annotated[str, _one_of(MODELS, "timm/", "torchvision/")] = setting(
         "cnn3", "A built-in model, `timm/NAME`, `torchvision/NAME`, or an import path."
     )
     frozen: bool = setting(True, "Whether clients train the head alone.")
@@ -126,21 +146,24 @@ class Model(Section):
 
     @property
     def resolved_weights(self) -> str:
-        published = self.name.startswith(("timm/", "torchvision/"))
-        return self.weights or ("default" if published else "none")
+        return resolved_weights(self.name, self.weights)
 
 
 class Pretrain(Section):
     epochs: int = setting(
-        10,
+        defaults.PRETRAIN_EPOCHS,
         "Half at `learning_rate`, half at a tenth of it. With given weights only the head is "
         "fitted. 0 starts from scratch, and clients then hold all training images.",
         ge=0,
         le=10_000,
     )
-    learning_rate: float = setting(0.1, "For SGD with momentum 0.9.", gt=0, le=10)
-    batch_size: int = setting(64, "Images in a step.", ge=2)
-    shift: float = setting(0.1, "Random shifts, as a share of the side.", ge=0, le=0.5)
+    learning_rate: float = setting(
+        defaults.PRETRAIN_RATE, "For SGD with momentum 0.9.", gt=0, le=10
+    )
+    batch_size: int = setting(defaults.PRETRAIN_BATCH, "Images in a step.", ge=2)
+    shift: float = setting(
+        defaults.PRETRAIN_SHIFT, "Random shifts, as a share of the side.", ge=0, le=0.5
+    )
     flip: bool = setting(False, "Random mirroring; wrong for digits and signs.")
     seed: int | None = setting(
         None, "Decides the split, pre-training and test triggers. Default: `seed`.", ge=0
@@ -148,12 +171,14 @@ class Pretrain(Section):
 
 
 class Clients(Section):
-    count: int = setting(10, "How many clients there are.", ge=1, le=MAX_CLIENTS)
-    attackers: int = setting(3, "The first so many attack. Default: 30% of `count`.", ge=0)
+    count: int = setting(CLIENTS, "How many clients there are.", ge=1, le=MAX_CLIENTS)
+    attackers: int = setting(
+        default_attackers(CLIENTS), "The first so many attack. Default: 30% of `count`.", ge=0
+    )
     fraction: float = setting(1.0, "The share of clients sampled each round.", gt=0, le=1)
-    epochs: int = setting(1, "Local epochs in a round.", ge=1, le=1000)
-    batch_size: int = setting(64, "Images in a step, at most.", ge=1)
-    learning_rate: float = setting(0.1, "For SGD.", gt=0, le=10)
+    epochs: int = setting(defaults.LOCAL_EPOCHS, "Local epochs in a round.", ge=1, le=1000)
+    batch_size: int = setting(defaults.LOCAL_BATCH, "Images in a step, at most.", ge=1)
+    learning_rate: float = setting(defaults.LOCAL_RATE, "For SGD.", gt=0, le=10)
     momentum: float = setting(0.0, "Reset each round.", ge=0, lt=1)
     coral: float | None = setting(
         None, "The weight of the CORAL loss. Default: 0.01 if frozen, else 0.", ge=0
@@ -173,7 +198,7 @@ class Clients(Section):
     def _default_attackers(cls, values: Any) -> Any:
         count = str(values.get("count", "")) if isinstance(values, dict) else ""
         if count.removesuffix(".0").isdecimal() and values.get("attackers") is None:
-            return {**values, "attackers": (3 * int(count.removesuffix(".0")) + 5) // 10}
+            return {**values, "attackers": default_attackers(int(count.removesuffix(".0")))}
         return values
 
     @property
@@ -181,104 +206,61 @@ class Clients(Section):
         return max(1, round(self.fraction * self.count))
 
 
-class Attack(Section):
-    name: Annotated[str, _one_of(methods.ATTACKS)] = setting(
-        "fb-ftl", "A built-in attack or an import path."
-    )
+class AttackGoal(Section):
+    name: Annotated[str, _choice(stages.ATTACK)] = setting("fb-ftl", _choices(stages.ATTACK))
     target: int | str = setting(0, "A class name, or a zero-based index into the classes.")
     source: int | str | None = setting(None, "The one class to attack. Default: every other.")
     poison_rate: float = setting(
-        0.5, "The share of an attacker's source images that it poisons.", gt=0, le=1
+        defaults.POISON_RATE,
+        "The share of an attacker's source images that it poisons.",
+        gt=0,
+        le=1,
     )
     owns: Literal["client", "data"] = setting(
         "client", "`client`: the attacker skips any filter. `data`: it only poisons the data."
     )
     start: int = setting(1, "The first round of the attack.", ge=1)
     stop: int | None = setting(None, "The last round of the attack. Default: the last round.", ge=1)
-    scale: Annotated[float, Field(gt=0, le=1e6)] | Literal["auto"] = setting(
-        1.0,
-        "Multiplies attackers' updates. `auto` is each round's clients / attackers.",
-    )
-    neurotoxin: float | None = setting(
-        None, "Neurotoxin: the share of coordinates that may move, such as 0.95.", gt=0, le=1
-    )
-    tau: float = setting(0.7, "The Grad-CAM threshold; lower gives larger masks.", ge=0, lt=1)
-    steps: int = setting(40, "Distillation steps.", ge=1, le=100_000)
-    step_size: float = setting(0.2, "Adam's first step, in pixels of range 1.", gt=0, le=1)
-    matching: Literal["head", "all-image", "all-batch", "cross-entropy"] = setting(
-        "head",
-        "`head` by image (ours); all parameters: `all-image`, `all-batch` (the paper's); or "
-        "`cross-entropy`, a plain adversarial patch.",
-    )
-    variant: Literal["plain-noise", "lpips-noise", "lpips-original"] = setting(
-        "plain-noise", "Loss and start: `plain-noise`, `lpips-noise` or `lpips-original`."
-    )
-    lpips_weight: float = setting(5.0, "The weight of LPIPS in the loss.", ge=0)
-    placement: Literal["gradcam", "corner", "corner-obfuscated"] = setting(
-        "gradcam",
-        "`gradcam`, `corner`, or `corner-obfuscated`, with noise over the Grad-CAM region.",
-    )
-    size: int | None = setting(
-        None,
-        "Side at 32 pixels of the square (default 4) or corner patch (default 8).",
-        ge=1,
-        le=32,
-    )
-    adaptive: bool = setting(
-        False, "Search FB-FTL's masks against the final model, through every defence."
-    )
-    adaptive_steps: int = setting(
-        50, "The adaptive attacker's steps in a restart.", ge=1, le=100_000
-    )
-    restarts: int = setting(4, "Its restarts, which take turns among four tactics.", ge=1, le=1000)
-    passes: int = setting(5, "A3FL's passes in a round; its authors make 200.", ge=1, le=100_000)
-    images: int = setting(128, "The images that A3FL tunes its patch on.", ge=1)
     options: dict[str, JsonValue] = setting({}, "Arguments for your own attack.")
 
 
-class Defense(Section):
-    aggregator: Annotated[str, _one_of(methods.AGGREGATORS)] = setting(
-        "mean", "A built-in rule or an import path."
+class DefenseStages(Section):
+    pretraining: Annotated[str, _choice(stages.PRETRAINING)] = setting(
+        stages.PRETRAINING.off, _choices(stages.PRETRAINING)
+    )
+    pretraining_options: dict[str, JsonValue] = setting(
+        {}, "Arguments for your own pre-training defence."
+    )
+    filter: Annotated[str, _choice(stages.FILTER)] = setting(
+        stages.FILTER.off, _choices(stages.FILTER)
+    )
+    filter_options: dict[str, JsonValue] = setting({}, "Arguments for your own filter.")
+    aggregator: Annotated[str, _choice(stages.AGGREGATOR)] = setting(
+        stages.AGGREGATOR.off, _choices(stages.AGGREGATOR)
+    )
+    aggregator_options: dict[str, JsonValue] = setting({}, "Arguments for your own aggregator.")
+    inference: Annotated[str, _choice(stages.INFERENCE)] = setting(
+        stages.INFERENCE.off, _choices(stages.INFERENCE)
+    )
+    inference_options: dict[str, JsonValue] = setting(
+        {}, "Arguments for your own defence at inference."
     )
     attackers: int | None = setting(
         None,
         "The f that a rule is told. Default: the attackers expected in a round, rounded up.",
         ge=0,
     )
-    keep: int | None = setting(None, "Updates that Multi-Krum averages. Default: n - f.", ge=1)
-    clip_norm: float | None = setting(None, "The clipping bound. Default: the median norm.", gt=0)
-    noise: float | None = setting(
-        None, "`clip`: the noise's deviation (default 0). `flame`: lambda (default 0.001).", ge=0
+
+
+if TYPE_CHECKING:
+    Attack = AttackGoal
+    Defense = DefenseStages
+else:  # These also have every key that a method declares.
+    Attack = create_model(
+        "Attack", __base__=AttackGoal, __module__=__name__, **method_fields("attack")
     )
-    votes: int | None = setting(None, "RLR's threshold. Default: 40% of the updates.", ge=1)
-    root_images: int = setting(100, "Public images in FLTrust's root set.", ge=1, le=1024)
-    compare: Literal["updates", "weights"] = setting(
-        "updates", "What FLAME clusters: `updates` or `weights`."
-    )
-    aggregator_options: dict[str, JsonValue] = setting({}, "Arguments for your own aggregator.")
-    pretraining: Annotated[str, _one_of(methods.PRETRAINING, plug_in=False)] = setting(
-        "none", "`none`, `kdk` or `robust`."
-    )
-    robust_epochs: int | None = setting(
-        None, "Epochs against patches, after the plain ones. Default: as many.", ge=1, le=10_000
-    )
-    kdk_k: int | None = setting(None, "Classes in a KDk label. Default: FB-FTL's Table 7.", ge=2)
-    kdk_epsilon: float | None = setting(
-        None, "The mass that KDk moves. Default: FB-FTL's Table 7.", gt=0, lt=1
-    )
-    filter: Annotated[str, _one_of(methods.FILTERS)] = setting(
-        "none", "`none`, `confidence` (RG-FedAvg), `calibrated`, or an import path."
-    )
-    confidence: float = setting(0.6, "RG-FedAvg's threshold.", ge=0, le=1)
-    filter_options: dict[str, JsonValue] = setting({}, "Arguments for your own filter.")
-    inference: Annotated[str, _one_of(methods.INFERENCE, plug_in=False)] = setting(
-        "none", "`none` or `erase`."
-    )
-    false_alarms: float = setting(
-        0.03, "The share of clean images that the eraser flags.", ge=0, le=0.5
-    )
-    detector_steps: int = setting(
-        800, "The detector's training steps. 0 leaves it out of the filter.", ge=0, le=1_000_000
+    Defense = create_model(
+        "Defense", __base__=DefenseStages, __module__=__name__, **method_fields("defense")
     )
 
 
@@ -312,7 +294,7 @@ class Scenario(Section):
 
     @property
     def attackers(self) -> int:
-        return 0 if self.attack.name == "none" else self.clients.attackers
+        return 0 if self.attack.name == stages.ATTACK.off else self.clients.attackers
 
     @property
     def assumed_attackers(self) -> int:
@@ -321,26 +303,5 @@ class Scenario(Section):
         return expected if self.defense.attackers is None else self.defense.attackers
 
     @property
-    def told_attackers(self) -> int | None:
-        """The number of attackers that the aggregation rule is told, if it is told any."""
-        rule = methods.AGGREGATORS.get(self.defense.aggregator)
-        return self.assumed_attackers if rule and rule.told_attackers else None
-
-    @property
     def attack_rounds(self) -> range:
         return range(self.attack.start, (self.attack.stop or MAX_ROUNDS) + 1)
-
-    @property
-    def erases(self) -> bool:
-        return self.defense.inference == "erase"
-
-    @property
-    def uses_detector(self) -> bool:
-        return self.erases or (
-            self.defense.filter == "calibrated" and self.defense.detector_steps > 0
-        )
-
-    @property
-    def uses_lpips(self) -> bool:
-        in_loss = self.attack.name == "fb-ftl" and self.attack.variant != "plain-noise"
-        return in_loss or (self.evaluation.lpips and self.attack.name != "none")

@@ -85,7 +85,7 @@ class DeployedRoster(Roster):
 
     def nodes_by_partition(self) -> dict[int, int]:
         connected = set(self.grid.get_node_ids())
-        self._nodes = {seat: node for seat, node in self._nodes.items() if node in connected}
+        self._nodes = {held: node for held, node in self._nodes.items() if node in connected}
         self._greeted &= connected
         newcomers = sorted(connected - self._greeted)
         self._greeted.update(newcomers)
@@ -189,7 +189,7 @@ class DeployedRoster(Roster):
 
     def _advice(self) -> str:
         count = self.scenario.clients.count
-        partition = next((seat for seat in range(count) if seat not in self._nodes), count - 1)
+        partition = next((free for free in range(count) if free not in self._nodes), count - 1)
         option = f'--node-config "partition-id={partition} num-partitions={count}"'
         if self._dismiss is not None:
             option = f"--partition {partition}"

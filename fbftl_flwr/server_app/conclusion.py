@@ -1,5 +1,6 @@
 """From the finished rounds to a `Result`."""
 
+import statistics
 from collections.abc import Iterator, Sequence, Set
 
 import torch
@@ -10,6 +11,8 @@ from fbftl_flwr.evaluation import round_statistics
 from fbftl_flwr.evaluation.verdict import judged
 from fbftl_flwr.runtime.compute import fast_dtype
 from fbftl_flwr.runtime.errors import RunError
+from fbftl_flwr.runtime.progress import Stopwatch
+from fbftl_flwr.scenario.unread import ignored_settings
 from fbftl_flwr.server_app.rounds import Rounds
 from fbftl_flwr.store.environment import environment
 from fbftl_flwr.store.origin import Origin
@@ -18,7 +21,7 @@ from fbftl_flwr.store.result import BranchRound, Controlled, Rate, Result, Secon
 
 
 def conclude(
-    plan: Plan, rounds: Rounds, model: Arrays, seconds: Seconds, origin: Origin
+    plan: Plan, rounds: Rounds, model: Arrays, stopwatch: Stopwatch, origin: Origin
 ) -> tuple[Result, Outcomes]:
     scenario, roster, scorer = plan.scenario, rounds.federation.roster, rounds.scorer
     last, attackers = rounds.lines[-1], set(roster.attackers)
@@ -31,14 +34,14 @@ def conclude(
         cause = next(f.reason for f in faults if f.client in attackers and not f.control)
         raise RunError(f"No attacker's update reached the server, so nothing was measured: {cause}")
     attacked, twin = rounds.final_scores(rounds.attacked), rounds.final_scores(rounds.twin)
-    pretrained = scorer.score(scorer.learner.pretrained)
+    pretrained = scorer.measure(scorer.learner.pretrained)
     idle = round_statistics.idle_updates(during, attackers)
     copies = plan.data.test_copies + sum(p.test_copies for p in roster.participants.values())
     warnings = [
         *dict.fromkeys(roster.warnings),
         *_doubts(plan, pretrained.accuracy),
         *_weakened(asked, spoilt, idle),
-        *_outnumbered(during, attackers, scenario.told_attackers),
+        *_outnumbered(during, attackers, plan.methods.told_attackers),
         *plan.data.warnings,
         *(
             f"Client {client.partition} left out {client.test_copies:,} copies of test images."
@@ -65,15 +68,15 @@ def conclude(
         ),
         attack_complete=None if triggered_set is None else complete,
         model_changed=digest_arrays(trained) != digest_arrays(scorer.learner.pretrained),
-        trigger=triggered_set.describe(scorer.predictor, trained, lpips=scenario.uses_lpips)
+        trigger=triggered_set.describe(scorer.predictor, trained, lpips=plan.methods.measures_lpips)
         if triggered_set
         else None,
         filter=None
-        if scenario.defense.filter == "none"
+        if plan.methods.filter is None
         else round_statistics.filter_scores(measured, attackers),
-        eraser=scorer.erasures(),
+        eraser=scorer.flagged(),
         aggregation=round_statistics.aggregation_scores(
-            measured, attackers, scenario.told_attackers
+            measured, attackers, plan.methods.told_attackers
         ),
         clients=[
             participant.model_copy(update={"device": devices.get(partition)})
@@ -84,9 +87,14 @@ def conclude(
         classes=list(plan.data.classes),
         target=plan.data.classes[plan.backdoor.target] if plan.backdoor else None,
         image_shape=list(plan.data.test.shape),
-        seconds=seconds,
+        seconds=Seconds(
+            **stopwatch.stages,
+            median_round=statistics.median(line.attacked.seconds for line in rounds.lines),
+            total=stopwatch.total,
+        ),
         environment=environment() | _hardware(scorer.learner.reference.device),
         test_copies=copies,
+        ignored_settings=ignored_settings(scenario),
         origin=origin,
     )
     outcomes = scorer.outcomes(attacked, twin, pretrained)

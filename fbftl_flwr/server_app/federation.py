@@ -7,9 +7,9 @@ from typing import Any
 
 from flwr.app import ConfigRecord, Message, RecordDict
 
-from fbftl_flwr.clients.base import CLIENTS_PER_ATTACKER
 from fbftl_flwr.disk.files import text_to_array
 from fbftl_flwr.disk.hashing import Arrays, prefixed, under
+from fbftl_flwr.methods.stages import FILTER
 from fbftl_flwr.runtime.errors import brief
 from fbftl_flwr.server_app.roster import Roster
 from fbftl_flwr.store.result import Confusion
@@ -64,7 +64,9 @@ class Federation:
         theirs = [message for message in messages if message.metadata.dst_node_id in attackers]
         for message in theirs:
             config = message.content.config_records[protocol.CONFIG]
-            told = ConfigRecord({**config, CLIENTS_PER_ATTACKER: len(messages) / len(theirs)})
+            told = ConfigRecord(
+                {**config, protocol.CLIENTS_PER_ATTACKER: len(messages) / len(theirs)}
+            )
             message.content = RecordDict({**message.content, protocol.CONFIG: told})
 
     def _reports(self, replies: list[Message]) -> Account:
@@ -79,7 +81,7 @@ class Federation:
                 continue
             if counts["poisoned_kept"] or counts["poisoned_dropped"]:
                 poisoned.append(reply.metadata.src_node_id)
-            if self.roster.scenario.defense.filter != "none":
+            if self.roster.scenario.defense.filter != FILTER.off:
                 confusions[reply.metadata.src_node_id] = counts
         return {"devices": devices, "confusions": confusions, "poisoned": poisoned}
 

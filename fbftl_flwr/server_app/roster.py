@@ -62,8 +62,10 @@ class Roster(PollingGrid):
             elif (partition, node) in busy:  # So a frozen client costs only one deadline.
                 ids.append(self._fail(partition, "still has not answered an earlier message"))
             else:
-                seat = {PARTITION: ConfigRecord({"partition": partition})} if self.simulated else {}
-                outgoing.append(resend(message, seat, node))
+                named = (
+                    {PARTITION: ConfigRecord({"partition": partition})} if self.simulated else {}
+                )
+                outgoing.append(resend(message, named, node))
                 routes.append((partition, node))
         pushed = set(self.grid.push_messages(outgoing)) if outgoing else set()
         for sent, route in zip(outgoing, routes, strict=True):

@@ -101,12 +101,12 @@ class Rounds:
     def final_scores(self, state: Arrays) -> Scores:
         """Of `attacked` or `twin` after the last round, which a resumed run may not have played."""
         if id(state) not in self._final_scores:
-            self._final_scores[id(state)] = self.scorer.score(under("model", state), final=True)
+            self._final_scores[id(state)] = self.scorer.measure(under("model", state), final=True)
         return self._final_scores[id(state)]
 
     def _score(self, number: int, state: Arrays, seconds: float) -> BranchRound:
         final = number == self.scenario.rounds
-        scores = self.final_scores(state) if final else self.scorer.score(under("model", state))
+        scores = self.final_scores(state) if final else self.scorer.measure(under("model", state))
         return BranchRound(
             **account_of(state), accuracy=scores.accuracy, success=scores.success, seconds=seconds
         )

@@ -71,6 +71,7 @@ class Verdict(Stored):
 
 
 class TriggerScores(Stored):
+    knew_defences: bool | None = None
     images_changed: int | None = None
     mask_coverage: float | None = None
     noise_success: Rate | None = None
@@ -165,7 +166,14 @@ class Result(Stored):
     seconds: Seconds
     environment: dict[str, str]
     test_copies: int | None = None  # Copies of test images that were kept out of training.
+    ignored_settings: list[str] = []  # Keys that were set, and that nothing read.
     origin: Origin = {}
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether the attacker knew the defences. Format 1 says so only in its settings."""
+        knew = self.trigger is not None and self.trigger.knew_defences
+        return bool(knew or self.scenario["attack"].get("adaptive"))
 
     @property
     def attackers(self) -> set[int]:

@@ -9,8 +9,8 @@ from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import FedAvg
 
-from fbftl_flwr.aggregators.averages import Mean
-from fbftl_flwr.aggregators.base import Aggregator
+from fbftl_flwr.aggregators.base import Aggregator, Server
+from fbftl_flwr.aggregators.mean import Mean
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.strategies.drop_in import DropIn, record_configuring, refuse_hidden_methods
 from fbftl_flwr.strategies.secure_sum import called_by_secure_aggregation, hold_one_sum
@@ -40,12 +40,18 @@ class LegacyRobustFedAvg(DropIn, FedAvg):
         count_cap: float = 10.0,
         min_replies: int | None = None,
         seed: int | None = None,
+        server: Server | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         rule = Mean() if aggregator is None else aggregator
         self.combiner = Combiner(
-            rule, buffers=buffers, count_cap=count_cap, min_replies=min_replies, seed=seed
+            rule,
+            buffers=buffers,
+            count_cap=count_cap,
+            min_replies=min_replies,
+            seed=seed,
+            server=server,
         )
 
     def __init_subclass__(cls, **options: Any) -> None:

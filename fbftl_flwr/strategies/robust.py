@@ -10,8 +10,8 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
-from fbftl_flwr.aggregators.averages import Mean
-from fbftl_flwr.aggregators.base import Aggregator, minimum_updates
+from fbftl_flwr.aggregators.base import Aggregator, Server, minimum_updates
+from fbftl_flwr.aggregators.mean import Mean
 from fbftl_flwr.runtime.errors import InputError, RunError
 from fbftl_flwr.runtime.seeding import derive_rng
 from fbftl_flwr.strategies.drop_in import DropIn, record_configuring, refuse_hidden_methods
@@ -44,6 +44,7 @@ class RobustFedAvg(DropIn, FedAvg):
         count_cap: A claimed example count weighs at most this multiple of the round's median.
         min_replies: Fewer good replies raise `RunError`. By default, half of those sampled.
         seed: Makes sampling and noise repeatable; unpredictable by default.
+        server: Public data and a way to run the model, for rules that ask for them.
         connect_timeout: Seconds to wait for enough nodes before raising `RunError`.
         positional, options: `FedAvg`'s own.
     """
@@ -56,6 +57,7 @@ class RobustFedAvg(DropIn, FedAvg):
         count_cap: float = 10.0,
         min_replies: int | None = None,
         seed: int | None = None,
+        server: Server | None = None,
         connect_timeout: float = 3600.0,
         **options: Any,
     ) -> None:
@@ -68,6 +70,7 @@ class RobustFedAvg(DropIn, FedAvg):
             count_cap=count_cap,
             min_replies=min_replies,
             seed=seed,
+            server=server,
         )
         self.connect_timeout = connect_timeout
 

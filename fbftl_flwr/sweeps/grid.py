@@ -11,9 +11,10 @@ from typing import Any
 
 from fbftl_flwr.disk.hashing import digest_of
 from fbftl_flwr.runtime.errors import InputError
-from fbftl_flwr.scenario.keys import flatten, settings_of
+from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.scenario.loading import Source, anchor, read_file, validate
 from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.scenario.unread import settings_of, unread_keys
 
 MAX_CELLS = 10_000
 
@@ -75,6 +76,10 @@ def expand(
             if skip_invalid:
                 continue
             raise in_cell(Cell(labels, Scenario()), error) from error
+        unread = unread_keys(flatten(cell.scenario.model_dump()))
+        for name, (_, part) in zip(axes, points, strict=True):
+            if part and part.keys() <= unread:
+                del cell.labels[name]
         cells.setdefault(cell.key, cell)
     return list(cells.values())
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fbftl_flwr.report.page import write_report
 from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.scenario.unread import ignored_settings
 from fbftl_flwr.store.origin import what_changed
 from fbftl_flwr.store.run_folder import exclusive, fresh_path, is_occupied
 from fbftl_flwr.store.sweep_folder import CellEntry, read_index, write_index
@@ -40,6 +41,8 @@ def run_cells(
         entries[item.cell.key] = _entry(item, out, _out_of_date(item.outdated) or error)
     entries = {cell.key: entries[cell.key] for cell in whole if cell.key in entries}
     pending = [item for item in statuses if not item.finished]
+    if ignored := set.intersection(*(set(ignored_settings(cell.scenario)) for cell in cells)):
+        log.info("Nothing in this sweep reads %s", ", ".join(sorted(ignored)))
     log.info("%d cells, of which %d are finished", len(statuses), len(statuses) - len(pending))
     with exclusive(out):
         _set_aside([item for item in pending if item.outdated], out)

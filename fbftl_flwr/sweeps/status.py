@@ -68,4 +68,4 @@ def check_cells(cells: Sequence[Cell], out: Path, *, optional: bool = False) -> 
 
 
 def _pretraining_key(plan: Plan) -> str | None:
-    return plan.pretrainer.key(plan.pretrainer.defence) if plan.scenario.pretrain.epochs else None
+    return plan.pretrainer.key() if plan.scenario.pretrain.epochs else None

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods import defaults
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
 from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
@@ -24,9 +25,9 @@ MAX_GRADIENT_NORM = 5.0
 
 @dataclass(frozen=True)
 class LocalSettings:
-    epochs: int = 1
-    batch_size: int = 64
-    learning_rate: float = 0.1
+    epochs: int = defaults.LOCAL_EPOCHS
+    batch_size: int = defaults.LOCAL_BATCH
+    learning_rate: float = defaults.LOCAL_RATE
     momentum: float = 0.0
     decay: float = 0.0
     coral: float = 0.0
@@ -104,15 +105,17 @@ class Learner:
         resident = samples.resident(device)
         return Examples(lambda index: resident[index].pixels(device), labels)
 
-    def predict(self, arrays: Arrays, *parts: Samples) -> list[Tensor]:
-        """The predicted classes of each part."""
-        model = self.model(arrays)
-        features = [
-            self.reference.features(part) if self.frozen else embed(model.backbone, part, "Scoring")
-            for part in parts
-        ]
+    def logits(self, model: TransferModel, samples: Samples) -> Tensor:
+        """Of a model that `model` made, on the CPU."""
+        frozen = self.frozen
+        features = (
+            self.reference.features(samples)
+            if frozen
+            else embed(model.backbone, samples, "Scoring")
+        )
         with threads(1):
-            return [model.head(part).argmax(dim=1).cpu() for part in features]
+            logits: Tensor = model.head(features).cpu()
+        return logits
 
     def train(
         self,

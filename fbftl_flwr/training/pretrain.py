@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods import defaults
 from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
 from fbftl_flwr.runtime.cores import core_count
@@ -31,11 +32,15 @@ WARM_UP_SHARE = 0.03
 class Schedule:
     """FB-FTL's schedule: half of the epochs at the learning rate, half at a tenth of it."""
 
-    epochs: int = 10
-    learning_rate: float = 0.1
-    batch_size: int = 64
-    shift: float = 0.1
+    epochs: int = defaults.PRETRAIN_EPOCHS
+    learning_rate: float = defaults.PRETRAIN_RATE
+    batch_size: int = defaults.PRETRAIN_BATCH
+    shift: float = defaults.PRETRAIN_SHIFT
     flip: bool = False
+
+    def steps_per_epoch(self, images: int) -> int:
+        """Near-equal batches: a last batch of one image would upset BatchNorm."""
+        return max(1, round(images / self.batch_size))
 
     def rate(self, step: int, steps_per_epoch: int) -> float:
         late = step // steps_per_epoch >= math.ceil(self.epochs / 2)
@@ -78,8 +83,7 @@ def fit(module: nn.Module, batch: Batcher, targets: Tensor, schedule: Schedule, 
     device = next(module.parameters()).device
     targets = targets.to(device)
     rng = derive_rng(seed, "pre-training")
-    # Near-equal batches: a last batch of one image would upset BatchNorm.
-    steps = max(1, round(len(targets) / schedule.batch_size))
+    steps = schedule.steps_per_epoch(len(targets))
     optimiser = Sgd(module, max_norm=1.0, momentum=0.9, decay=5e-4)
     module.train()
     with threads(core_count()), seeded_torch(derive_seed(seed, "dropout"), device):

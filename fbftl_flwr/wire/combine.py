@@ -10,19 +10,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fbftl_flwr.aggregators.averages import Mean
 from fbftl_flwr.aggregators.base import (
     Aggregator,
     Combined,
     Layout,
     Sender,
+    Server,
     Updates,
     minimum_updates,
 )
 from fbftl_flwr.aggregators.matrix import Differences, Floats, Layer
+from fbftl_flwr.aggregators.mean import Mean
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.runtime.cores import map_on_cores
-from fbftl_flwr.runtime.errors import InputError, RunError, brief
+from fbftl_flwr.runtime.errors import InputError, RunError, brief, merge_faults
 from fbftl_flwr.runtime.seeding import derive_rng
 from fbftl_flwr.wire.buffers import cast, combine_buffer, find_buffers, repair_variances
 from fbftl_flwr.wire.checks import BadReplyError, check_arrays, check_count
@@ -59,7 +60,7 @@ class RoundRecord:
 
     @property
     def faults(self) -> dict[Sender, str]:
-        return self.rejected | self.failed | dict.fromkeys(self.missing, "no reply by the deadline")
+        return merge_faults(self.rejected, self.failed, self.missing)
 
 
 class Combiner:
@@ -73,10 +74,12 @@ class Combiner:
         count_cap: float = 10.0,
         min_replies: int | None = None,
         seed: int | None = None,
+        server: Server | None = None,
     ) -> None:
         if not count_cap >= 1:
             raise InputError(f"count_cap must be at least 1, but is {count_cap}")
         self.aggregator = aggregator
+        self.server = server
         self.buffers = buffers
         self.count_cap = count_cap
         self.min_replies = min_replies
@@ -148,6 +151,7 @@ class Combiner:
             server_round,
             rng,
             self.state,
+            self.server,
         )
         combined = self.aggregator.aggregate(updates)
         self._check_output(combined, updates)

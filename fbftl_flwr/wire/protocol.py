@@ -20,9 +20,10 @@ HELLO = "query.hello"
 ADAPT = "query.adapt"
 OUTLINE = "outline"
 BEHAVE = "behave"
+CLIENTS_PER_ATTACKER = "clients-per-attacker"
 PATCH = "patch"
 REPORT = "report"
-PARTITION = "fbftl-seat"
+PARTITION = "fbftl-partition"
 
 
 def resend(

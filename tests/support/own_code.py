@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from fbftl_flwr.aggregators import Combined
+from fbftl_flwr.aggregators.base import ToldAttackers
+from fbftl_flwr.methods.description import About, Method, setting
 
 
 class Stripe:
@@ -109,3 +112,42 @@ class Still:
 class Invisible:
     def apply(self, pixels, labels, context):
         return pixels
+
+
+@dataclass(frozen=True)
+class Quantise(Method):
+    """A defence at inference with no gradient."""
+
+    levels: int = setting(4, ge=2)
+
+    def deploy(self, model, pretrained, learned):
+        return Quantised(model, self.levels - 1)
+
+
+class Quantised(nn.Module):
+    def __init__(self, model, steps):
+        super().__init__()
+        self.model, self.steps = model, steps
+
+    def forward(self, pixels):
+        return self.model((pixels * self.steps).round() / self.steps)
+
+
+class Untrained:
+    def pretrain(self, job):
+        return job.initial
+
+
+@dataclass(frozen=True)
+class DropWorst(ToldAttackers):
+    """Averages all but the f updates that do worst on public images."""
+
+    about = About("drop-worst", "", needs=("public",))
+
+    def aggregate(self, updates):
+        public = updates.server.public
+        logits = [torch.from_numpy(updates.logits(row, public)) for row in updates.matrix]
+        losses = [F.cross_entropy(each, public.labels).item() for each in logits]
+        shares = np.zeros(len(updates))
+        shares[np.argsort(losses)[: -self.attackers]] = 1 / (len(updates) - self.attackers)
+        return Combined(shares @ updates.matrix, shares)

@@ -14,7 +14,7 @@ SMALL = {
     "evaluation.triggered": 64,
 }
 ERASE = {"defense.inference": "erase", "defense.detector_steps": 150}
-ADAPTIVE = {"attack.adaptive": True, "attack.steps": 40, "attack.adaptive_steps": 5}
+ADAPTIVE = {"attack.adaptive": True, "attack.adaptive_steps": 5}
 ADAPTIVE |= {"attack.poison_rate": 0.1}
 POSTER = {"attack.name": "cross", "attack.source": 5, "attack.target": 7, "attack.poison_rate": 1}
 POSTER |= {"attack.owns": "data", "clients.attackers": 2, "model.frozen": False, "rounds": 4}

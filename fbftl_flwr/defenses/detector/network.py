@@ -1,14 +1,12 @@
-"""A trigger detector, and the model that blanks what it finds."""
-
-import copy
+"""The network that finds triggers, and blanks them."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fbftl_flwr.disk.hashing import Arrays, prefixed, under
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.blanking import blank, blur
-from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel, load_arrays, to_arrays
+from fbftl_flwr.models.transfer import load_arrays
 from fbftl_flwr.runtime.compute import seeded_torch
 
 DETECTOR_PREFIX = "detector."
@@ -71,10 +69,8 @@ class Detector(nn.Module):
         return blank(pixels, (excess > 0) + (soft - soft.detach()))
 
 
-def restore_detector(arrays: Arrays, channels: int, device: torch.device) -> Detector | None:
-    if f"{DETECTOR_PREFIX}threshold" not in arrays:
-        return None
-    detector = new_detector(channels, device)
+def restore_detector(arrays: Arrays, device: torch.device) -> Detector:
+    detector = new_detector(arrays[f"{DETECTOR_PREFIX}network.0.weight"].shape[1] // 2, device)
     load_arrays(detector, arrays, DETECTOR_PREFIX)
     return detector.eval().requires_grad_(False)
 
@@ -84,39 +80,3 @@ def new_detector(channels: int, device: torch.device, seed: int = 0) -> Detector
         detector = Detector(channels)
     detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return detector
-
-
-class Guarded(nn.Module):
-    """A federated model behind a detector. Takes pixels in [0, 1] and returns logits.
-
-    A flagged image is blanked and goes to `trusted`, the pre-trained model: clients could
-    otherwise teach the federated one that a blank is the trigger.
-    """
-
-    def __init__(self, model: TransferModel, trusted: TransferModel, detector: Detector) -> None:
-        super().__init__()
-        self.model, self.trusted, self.detector = model, trusted, detector
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        seen, flagged = self.detector.screen(pixels)
-        features = self.model.backbone(seen)
-        frozen = self.trusted.backbone is self.model.backbone
-        fallback = self.trusted.head(features) if frozen else self.trusted(seen)
-        return torch.where(flagged[:, None], fallback, self.model.head(features))
-
-
-def guard_arrays(detector: Detector, pretrained: Arrays) -> Arrays:
-    """What a defended model adds to its file. `pretrained` is the part that clients replaced."""
-    return to_arrays(detector, DETECTOR_PREFIX) | prefixed("trusted", pretrained)
-
-
-def with_guard(model: TransferModel, arrays: Arrays, channels: int) -> TransferModel | Guarded:
-    """`model`, behind the defence that its file's arrays hold, if any."""
-    if (detector := restore_detector(arrays, channels, model.device)) is None:
-        return model
-    pretrained = under("trusted", arrays)
-    frozen = not any(name.startswith(BACKBONE_PREFIX) for name in pretrained)
-    backbone = model.backbone if frozen else copy.deepcopy(model.backbone)
-    trusted = TransferModel(backbone, copy.deepcopy(model.head))
-    load_arrays(trusted, arrays | pretrained)
-    return Guarded(model, trusted, detector).eval()

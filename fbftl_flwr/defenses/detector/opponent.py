@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fbftl_flwr.defenses import patches
 from fbftl_flwr.defenses.detector.network import Detector
+from fbftl_flwr.images.descent import Descent, Signed, loss_and_gradient
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.compute import mixed_precision
@@ -28,33 +29,39 @@ class PatchBatch:
 
     def __init__(self, model: TransferModel, samples: Samples, rng: np.random.Generator) -> None:
         self.model, self.age = model, 0
-        self.originals = self.pixels = pixels = samples.pixels(model.device)
-        self.velocity = torch.zeros_like(pixels)
+        self.originals = pixels = samples.pixels(model.device)
         self.masks = patches.blobs(pixels, rng)
         self.targets = patches.wrong_labels(samples.labels, model.classes, rng).to(model.device)
         self.penalties = patches.log_uniform(*DETECTION_PENALTIES, pixels, rng)
         self.rates = patches.log_uniform(*STEP_SIZES, pixels, rng)
-        self.kinds = patches.random_kinds(pixels, rng)
+        kinds = patches.random_kinds(pixels, rng)
+        rule = Signed(lambda values: patches.sharp_or_smooth(values, kinds) * self.masks, MOMENTUM)
+        self._descent = Descent(pixels, rule)
+
+    @property
+    def pixels(self) -> Tensor:
+        return self._descent.pixels
 
     def advance(self, detector: Detector) -> None:
-        pixels = self.pixels.detach().requires_grad_()
-        loss = F.cross_entropy(self.model(pixels), self.targets, reduction="sum")
-        (missing,) = torch.autograd.grad(loss, pixels)
-        for _ in range(MOVES):
+        def target_loss(pixels: Tensor) -> Tensor:
+            return F.cross_entropy(self.model(pixels), self.targets, reduction="sum")
+
+        def detection_loss(pixels: Tensor) -> Tensor:
             with mixed_precision(self.model.device):
-                seen = detector(pixels.requires_grad_()).logsumexp((1, 2, 3), keepdim=True)
-            (showing,) = torch.autograd.grad((self.penalties * seen).sum(), pixels)
+                seen: Tensor = detector(pixels).logsumexp((1, 2, 3), keepdim=True)
+            return self.penalties * seen
+
+        missing = loss_and_gradient(target_loss, self.pixels)[1]
+        for _ in range(MOVES):
+            showing = loss_and_gradient(detection_loss, self.pixels)[1]
             direction = F.normalize(((missing + showing) * self.masks).flatten(1), eps=1e-20)
-            self.velocity = MOMENTUM * self.velocity + direction.view(pixels.shape)
-            move = patches.sharp_or_smooth(self.velocity, self.kinds) * self.masks
-            pixels = (pixels.detach() - self.rates * (1.2 - self.age / BATCH_STEPS) * move).clamp(
-                0, 1
-            )
-        self.pixels, self.age = pixels, self.age + 1
+            rates = self.rates * (1.2 - self.age / BATCH_STEPS)
+            self._descent.step(direction.view(self.pixels.shape), rates)
+        self.age += 1
 
 
 class Opponent:
-    """Fights batch after batch while the detector learns, and remembers its recent patches."""
+    """Tunes one batch after another while the detector learns, and remembers its recent patches."""
 
     def __init__(
         self, model: TransferModel, public: Samples, most: int, rng: np.random.Generator

@@ -1,26 +1,59 @@
 """Training the trigger detector on public images, and setting its threshold."""
 
+import logging
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fbftl_flwr.defenses import patches
-from fbftl_flwr.defenses.detector.network import Detector, new_detector
+from fbftl_flwr.defenses.detector.network import (
+    DETECTOR_PREFIX,
+    Detector,
+    new_detector,
+    restore_detector,
+)
 from fbftl_flwr.defenses.detector.opponent import Opponent
+from fbftl_flwr.defenses.detector.settings import FALSE_ALARMS, STEPS
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.code_digest import code_digest
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples, as_8_bits
+from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.runtime.compute import chunk_size, map_chunks, mixed_precision, threads
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.progress import track
 from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
 from fbftl_flwr.training.reference import Reference
+from fbftl_flwr.training.server_context import ServerContext
 from fbftl_flwr.training.sgd import Sgd
 
-STEPS, LEARNING_RATE = 800, 0.2
-FALSE_ALARMS = 0.03
+log = logging.getLogger(__name__)
+
+LEARNING_RATE = 0.2
 MOST_HELD_OUT = 2000
 # A fainter change than this is not counted as tampering.
 VISIBLE = 0.025
+
+
+def learn_detector(server: ServerContext, steps: int, false_alarms: float) -> Arrays:
+    """A detector with its threshold set, trained once for every defence and run that wants it."""
+    reference, public = server.reference, server.public
+
+    def train() -> Arrays:
+        log.info("Training the trigger detector on public images")
+        return to_arrays(
+            train_detector(reference, public, steps, seed=server.seed), DETECTOR_PREFIX
+        )
+
+    if (Detector, steps) not in server.shared:
+        code = code_digest(__name__, without=("methods",))
+        key = cache.key_of(code, reference.digest, public.digest, steps, server.seed)
+        server.shared[Detector, steps] = cache.fetch("pretrained", key, train)
+    detector = restore_detector(server.shared[Detector, steps], reference.device)
+    set_threshold(detector, public, false_alarms)
+    return to_arrays(detector, DETECTOR_PREFIX)
 
 
 def train_detector(

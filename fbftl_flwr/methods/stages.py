@@ -1,0 +1,40 @@
+"""The stages of an audit that a method can fill."""
+
+from typing import NamedTuple
+
+
+class Stage(NamedTuple):
+    title: str
+    section: str  # Of the scenario, in which its methods' settings lie.
+    key: str  # The setting that chooses its method. With none, its methods always run.
+    off: str  # The choice that is no attack, or no defence.
+    options: str  # The table of arguments for a user's own class.
+    marks: tuple[str, ...]  # A class fills this stage if it has a function of one of these names.
+
+
+ATTACK = Stage("Attacks", "attack", "attack.name", "none", "attack.options", ("apply",))
+TAMPERING = Stage("Update tampering, with any attack", "attack", "", "", "", ("scaled",))
+PRETRAINING = Stage(
+    *("Pre-training defences", "defense", "defense.pretraining", "none"),
+    *("defense.pretraining_options", ("pretrain",)),
+)
+FILTER = Stage(
+    *("Sample filters", "defense", "defense.filter", "none"),
+    *("defense.filter_options", ("keep", "restore")),
+)
+AGGREGATOR = Stage(
+    *("Aggregators", "defense", "defense.aggregator", "mean"),
+    *("defense.aggregator_options", ("aggregate",)),
+)
+INFERENCE = Stage(
+    *("Defences at inference", "defense", "defense.inference", "none"),
+    *("defense.inference_options", ("deploy",)),
+)
+
+DEFENCES = (PRETRAINING, FILTER, AGGREGATOR, INFERENCE)
+CHOSEN = (ATTACK, *DEFENCES)
+STAGES = (ATTACK, TAMPERING, *DEFENCES)
+
+
+def fills(method: object, stage: Stage) -> bool:
+    return any(callable(getattr(method, name, None)) for name in stage.marks)

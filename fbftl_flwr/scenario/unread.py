@@ -1,0 +1,77 @@
+"""Settings that nothing reads, given the scenario's other settings."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fbftl_flwr.methods.catalogue import CATALOGUE, TOLD_ATTACKERS
+from fbftl_flwr.methods.plugins import is_import_path
+from fbftl_flwr.methods.stages import AGGREGATOR, ATTACK, CHOSEN, STAGES
+from fbftl_flwr.scenario.keys import FIELDS, OPERATIONAL, flatten
+from fbftl_flwr.scenario.methods import chosen_entry
+from fbftl_flwr.scenario.schema import Scenario, default_attackers, resolved_weights
+
+METHOD_KEYS = {key for entries in CATALOGUE.values() for entry in entries for key in entry.keys}
+
+
+def unread_keys(settings: Mapping[str, Any]) -> set[str]:
+    """Of flat settings, such as a stored result's; whether or not they have their defaults."""
+    read = set(_read_by_methods(settings))
+    prefixes = [f"{s.options}." for s in CHOSEN if not is_import_path(settings.get(s.key, ""))]
+    unread = (METHOD_KEYS - read) | set(_unread_by_the_audit(settings, told=TOLD_ATTACKERS in read))
+    return {key for key in settings if key in unread or key.startswith(tuple(prefixes))}
+
+
+def ignored_settings(scenario: Scenario) -> list[str]:
+    """The keys that were changed from their defaults, to no effect."""
+    given, effective = flatten(scenario.model_dump(mode="json")), settings_of(scenario)
+    return [key for key in given if key not in OPERATIONAL and given[key] != effective.get(key)]
+
+
+def settings_of(scenario: Scenario, *prefixes: str) -> dict[str, Any]:
+    """The settings that decide the result, or those of them that start with a prefix.
+
+    A key that nothing reads has its default, so that it tells no two scenarios apart.
+    """
+    flat = flatten(scenario.model_dump(mode="json"))
+    for key in unread_keys(flat):
+        if key == "clients.attackers":
+            flat[key] = default_attackers(scenario.clients.count)
+        elif key in FIELDS:
+            flat[key] = [] if FIELDS[key].default == () else FIELDS[key].default
+        else:
+            del flat[key]
+    return {k: v for k, v in flat.items() if k.startswith(prefixes or "") and k not in OPERATIONAL}
+
+
+def _read_by_methods(settings: Mapping[str, Any]) -> Iterator[str]:
+    for stage in STAGES:
+        if entry := chosen_entry(settings, stage):
+            yield entry.about.switch
+            for own in entry.settings:
+                if all(settings.get(key) in values for key, values in own.only_with.items()):
+                    yield own.key
+    if is_import_path(settings.get(AGGREGATOR.key, "")):
+        yield TOLD_ATTACKERS  # Its class may ask for it.
+
+
+def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator[str]:
+    get = settings.get
+    own_public = get("data.public") or get("data.public_from_test")
+    if get("data.partition") != "dirichlet":
+        yield "data.alpha"
+    if get("data.partition") != "natural":
+        yield "data.client_column"
+    if own_public or not get("pretrain.epochs"):
+        yield "data.public_share"
+    if not own_public and not get("pretrain.epochs"):
+        yield from ("data.public_lacks", "clients.coral")
+    if not get("pretrain.epochs"):
+        yield from ("pretrain.learning_rate", "pretrain.batch_size")
+    weights = resolved_weights(get("model.name", ""), get("model.weights"))
+    if not get("pretrain.epochs") or weights != "none":
+        yield from ("pretrain.shift", "pretrain.flip")
+    if get(ATTACK.key) == ATTACK.off:
+        yield from (key for key in FIELDS if key.startswith("attack.") and key != ATTACK.key)
+        yield from ("evaluation.triggered", "evaluation.lpips")
+        if not told or get(TOLD_ATTACKERS) is not None:
+            yield "clients.attackers"

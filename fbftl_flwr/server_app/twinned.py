@@ -1,0 +1,115 @@
+"""An audit's stages from the pre-trained model on, as a Flower strategy."""
+
+from typing import Any
+
+from flwr.app import ArrayRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result
+
+from fbftl_flwr.assembly.client_setup import ClientSetup
+from fbftl_flwr.assembly.learned import LearnedDefences
+from fbftl_flwr.assembly.model import build_learner
+from fbftl_flwr.assembly.plan import Plan
+from fbftl_flwr.disk import cache
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays, under
+from fbftl_flwr.evaluation.scorer import Scorer
+from fbftl_flwr.evaluation.triggered import TriggeredTestSet
+from fbftl_flwr.methods.plugins import is_import_path
+from fbftl_flwr.methods.stages import AGGREGATOR, FILTER
+from fbftl_flwr.models.transfer import BACKBONE_PREFIX
+from fbftl_flwr.runtime.progress import Stopwatch
+from fbftl_flwr.scenario.unread import settings_of
+from fbftl_flwr.server_app.federation import Federation
+from fbftl_flwr.server_app.roster import Roster
+from fbftl_flwr.server_app.rounds import Rounds
+from fbftl_flwr.store.origin import CODE, SPLIT, Origin
+from fbftl_flwr.store.run_folder import RunFolder
+from fbftl_flwr.strategies import FrozenBackbone, RobustFedAvg
+from fbftl_flwr.strategies.wrapper import StrategyWrapper
+from fbftl_flwr.training.learner import Learner
+from fbftl_flwr.training.server_context import ServerContext
+from fbftl_flwr.wire.records import from_record, to_record
+
+
+class Twinned(StrategyWrapper):
+    """Prepares the defences and the test triggers, then runs the federation beside its twin."""
+
+    inner: RobustFedAvg
+    rounds: Rounds
+
+    def __init__(self, plan: Plan, folder: RunFolder, origin: Origin, stopwatch: Stopwatch) -> None:
+        self.plan, self.folder, self.origin, self.stopwatch = plan, folder, origin, stopwatch
+        clients = plan.scenario.clients
+        super().__init__(
+            RobustFedAvg(
+                plan.methods.aggregator,
+                min_replies=clients.min_replies,
+                seed=plan.scenario.seed,
+                fraction_train=clients.fraction,
+                min_train_nodes=clients.sampled,
+                min_available_nodes=1,
+            )
+        )
+
+    def start(self, grid: Grid, initial_arrays: ArrayRecord, *args: Any, **options: Any) -> Result:
+        assert isinstance(grid, Roster)
+        plan, scenario, data = self.plan, self.plan.scenario, self.plan.data
+        self._pretrained = from_record(initial_arrays)
+        with self.stopwatch.timing("pretrain"):
+            model = plan.pretrainer.model(self._pretrained)
+            learner = build_learner(scenario, model, data.shared())
+            server = ServerContext(learner, data.public, data.calibration, scenario.pretrain_seed)
+            learned = LearnedDefences.learn(plan.methods, server)
+        with self.stopwatch.timing("triggers"):
+            scorer = self._scorer(learner, learned)
+        federation = self._federation(grid, server, learned)
+        self.rounds = Rounds(federation, scorer, self._twin_key(grid, learner, learned))
+        with self.stopwatch.timing("rounds"):
+            self.rounds.run(self.folder, self.origin, digest_arrays(self._pretrained))
+        return Result(to_record(under("model", self.rounds.attacked)))
+
+    def model_arrays(self) -> Arrays:
+        """All that the deployed module is rebuilt from."""
+        scorer = self.rounds.scorer
+        defence = scorer.predictor.deployment.to_arrays(scorer.learner.pretrained)
+        return self._pretrained | under("model", self.rounds.attacked) | defence
+
+    def _scorer(self, learner: Learner, learned: LearnedDefences) -> Scorer:
+        scenario, test, deployment = self.plan.scenario, self.plan.data.test, learned.deployment()
+        count, seed = scenario.evaluation.triggered, scenario.pretrain_seed
+        triggered = None
+        if (backdoor := self.plan.backdoor) is not None:
+            triggered = TriggeredTestSet(learner, test, backdoor, count, seed, deployment)
+        return Scorer(learner, test, triggered, deployment)
+
+    def _federation(
+        self, roster: Roster, server: ServerContext, learned: LearnedDefences
+    ) -> Federation:
+        scenario, learner, combiner = self.plan.scenario, server.learner, self.inner.combiner
+        combiner.server = server
+        combiner.buffers = learner.pretrained.keys() - set(learner.parameter_names)
+        own_data = any(client.own_data for client in roster.participants.values())
+        setup = ClientSetup.of(
+            scenario, self.plan.data, learner.reference, learned.arrays, own_data=own_data
+        )
+        strategy = FrozenBackbone(
+            self.inner,
+            BACKBONE_PREFIX if learner.frozen else (),
+            pretrained=self._pretrained,
+            extras=setup.to_arrays(),
+        )
+        strategy.timeout = roster.timeout
+        return Federation(roster, strategy, self.inner, learner.pretrained)
+
+    def _twin_key(self, roster: Roster, learner: Learner, learned: LearnedDefences) -> str | None:
+        """Deployed clients and users' code may read anything, so their twins are not kept."""
+        scenario = self.plan.scenario
+        own_code = any(map(is_import_path, (scenario.defense.aggregator, scenario.defense.filter)))
+        if not roster.simulated or not roster.attackers or own_code:
+            return None
+        settings = settings_of(scenario, "seed", "model.frozen", "clients.")
+        del settings["clients.attackers"]
+        return cache.key_of(
+            *(self.origin[CODE], self.origin[SPLIT], settings, learner.reference.digest),
+            *(learned.digest(FILTER), self.plan.methods.digest(AGGREGATOR)),
+        )
