@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fbftl_flwr.runtime.errors import FbftlError, InputError, RunError
 
 if TYPE_CHECKING:
-    from fbftl_flwr.api import export_model, load_model, load_result, run, run_sweep
+    from fbftl_flwr.api import export_model, load_model, load_result, load_weights, run, run_sweep
     from fbftl_flwr.scenario import Scenario, load_scenario
     from fbftl_flwr.store.result import Result
 
@@ -23,6 +23,7 @@ __all__ = [
     "load_model",
     "load_result",
     "load_scenario",
+    "load_weights",
     "run",
     "run_sweep",
 ]

@@ -14,7 +14,7 @@ from fbftl_flwr.store.run_folder import RunFolder, fresh_path
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-    from torch import nn
+    from torch import Tensor, nn
 
 
 Engine = Literal["local", "ray"]
@@ -101,29 +101,32 @@ def load_model(folder: Folder) -> "nn.Module":
 
     If its `model.name` or `defense.inference` is an import path, that is imported.
     """
-    from fbftl_flwr.assembly.methods import Methods
-    from fbftl_flwr.assembly.model import restore_model
-    from fbftl_flwr.defenses.deployment import restore_deployed
-    from fbftl_flwr.disk.files import read_arrays
+    from fbftl_flwr.assembly.stored_model import StoredModel
 
-    run_folder = RunFolder(Path(folder))
-    result = run_folder.read_result()
-    try:
-        arrays, _ = read_arrays(run_folder.model_file)
-    except OSError as error:
-        raise InputError(f"{run_folder.model_file} is missing or damaged") from error
-    scenario = Scenario.model_validate(result.scenario)
-    model = restore_model(scenario, result.image_shape, len(result.classes), arrays)
-    return restore_deployed(model, Methods(scenario).inference, arrays)
+    return StoredModel.read(Path(folder)).deployed()
+
+
+def load_weights(folder: Folder) -> "dict[str, Tensor]":
+    """A run's final weights under your network's own names, for its `load_state_dict`.
+
+    They hold no defence at inference. A head that the run added is called `head.N`.
+    """
+    from fbftl_flwr.assembly.stored_model import StoredModel
+
+    return StoredModel.read(Path(folder)).own_state()
 
 
 def export_model(folder: Folder, to: Folder | None = None) -> Path:
-    """Write a run's final model for `torch.export.load`, or as ONNX if `to` ends in `.onnx`."""
-    from fbftl_flwr.models.export import export, is_our_export
+    """Write a run's final model for `torch.export.load`; or, by the suffix of `to`, as ONNX or
+    as `.safetensors` weights for your own class."""
+    from fbftl_flwr.models.export import WEIGHTS, export, export_weights, is_our_export
 
     result = load_result(folder)
     target = Path(Path(folder, "model.pt2") if to is None else to).expanduser()
     if target.exists() and (to is not None or not is_our_export(target)):
         raise InputError(f"--to: {target} exists; choose another name")
-    export(load_model(folder), result.image_shape, result.classes, target)
+    if target.suffix.lower() == WEIGHTS:
+        export_weights(load_weights(folder), target)
+    else:
+        export(load_model(folder), result.image_shape, result.classes, target)
     return target

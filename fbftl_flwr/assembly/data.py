@@ -85,11 +85,12 @@ def load_source(
     scenario: Scenario, load: Loader = load_dataset, *, size: int | None = None
 ) -> Dataset:
     """`size` overrides the scenario's, for a client that must match its server's images."""
-    data = scenario.data
+    data, inputs = scenario.data, expected_inputs(model_spec(scenario))
     return load(
         data.source,
         size=size or data.size,
-        fallback_size=expected_inputs(model_spec(scenario)).size,
+        fallback_size=inputs.size,
+        framing=inputs.framing,
         by_client=data.partition == "natural",
         columns=Columns(
             data.input_column, data.label_column, data.client_column, data.split_column
@@ -105,7 +106,11 @@ def federation_data(
     if data.public:
         columns = Columns(data.input_column, data.label_column)  # It need name no client or split.
         separate = load(
-            data.public, size=source.images.shape[-1], columns=columns, key="data.public"
+            data.public,
+            size=source.images.shape[-1],
+            framing=expected_inputs(model_spec(scenario)).framing,
+            columns=columns,
+            key="data.public",
         )
         dataset, separate = _with_common_classes(source, separate)
     has_share = scenario.pretrain.epochs and separate is None

@@ -8,7 +8,7 @@ from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.plugins import is_import_path, plug_in_digest
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.spec import ModelSpec
-from fbftl_flwr.models.transfer import TransferModel, load_arrays
+from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel, load_arrays
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.learner import Learner, LocalSettings
@@ -36,16 +36,33 @@ def model_identity(scenario: Scenario) -> str | None:
 
 
 def restore_model(
-    scenario: Scenario, image_shape: Sequence[int], classes: int, arrays: Arrays
+    scenario: Scenario,
+    image_shape: Sequence[int],
+    classes: int,
+    arrays: Arrays,
+    *,
+    format_1: bool = False,
 ) -> TransferModel:
     """The scenario's architecture with the given weights; nothing is downloaded."""
-    model = build_model(replace(model_spec(scenario), weights="none"), image_shape, classes)
+    model = build_model(
+        replace(model_spec(scenario), weights="none", format_1=format_1), image_shape, classes
+    )
     load_arrays(model, arrays)
     return model
 
 
+def trains_head_only(scenario: Scenario, model: TransferModel) -> bool:
+    """Unless the scenario says, a model that freezes some of its own parameters trains the rest."""
+    if scenario.model.frozen is not None:
+        return scenario.model.frozen
+    if not list(model.head.parameters()):
+        return False
+    backbone = {name for name, _ in model.named_parameters() if name.startswith(BACKBONE_PREFIX)}
+    return not model.fixed or backbone <= model.fixed
+
+
 def build_learner(scenario: Scenario, model: TransferModel, public: Samples) -> Learner:
-    clients, frozen = scenario.clients, scenario.model.frozen
+    clients, frozen = scenario.clients, trains_head_only(scenario, model)
     settings = LocalSettings(
         epochs=clients.epochs,
         batch_size=clients.batch_size,

@@ -19,5 +19,10 @@ def origin_of(plan: Plan) -> Origin:
         "model.name": model_identity(scenario),
     }
     if scenario.model.resolved_weights != "none":
-        origin["model.weights"] = digest_arrays(to_arrays(plan.pretrainer.initial.backbone))
+        model = (
+            plan.pretrainer.initial
+        )  # A new head depends on the seed, and is no weight of theirs.
+        origin["model.weights"] = digest_arrays(
+            to_arrays(model if model.trained_head else model.backbone)
+        )
     return origin | {stage.key: plan.methods.code_digest(stage) for stage in CHOSEN}

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 from fbftl_flwr.assembly.data import FederationData, Loader, federation_data, load_source
 from fbftl_flwr.assembly.methods import Methods
-from fbftl_flwr.assembly.model import model_spec
+from fbftl_flwr.assembly.model import model_spec, trains_head_only
 from fbftl_flwr.assembly.pretraining import Pretrainer
-from fbftl_flwr.attacks import Backdoor
+from fbftl_flwr.attacks import Backdoor, PerRoundAttack
 from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.disk.code_digest import forget_edited_modules
 from fbftl_flwr.methods.description import needs_of
 from fbftl_flwr.methods.stages import CHOSEN
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.perceptual import pretrained_lpips
+from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.rules import too_few_clients, unmet_needs
@@ -40,13 +41,29 @@ def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
     data = federation_data(scenario, load_source(scenario, load), load)
     if backdoor := methods.backdoor(data.classes):
         _check_backdoor(backdoor, data)
+        if not scenario.rounds and isinstance(backdoor.attack, PerRoundAttack):
+            raise InputError(
+                "rounds: this attack learns its trigger during the rounds; 0 is too few"
+            )
     if check := getattr(methods.pretraining, "check", None):
         check(data.name, len(data.classes))
     if methods.measures_lpips:
         pretrained_lpips(device)
     shape, classes = data.test.shape, len(data.classes)
     initial = build_model(model_spec(scenario), shape, classes, scenario.pretrain_seed).to(device)
-    return Plan(scenario, methods, data, backdoor, Pretrainer(methods, data, initial))
+    _check_trainable(scenario, initial)
+    pretrainer = Pretrainer(methods, data, initial)
+    pretrainer.check()
+    return Plan(scenario, methods, data, backdoor, pretrainer)
+
+
+def _check_trainable(scenario: Scenario, model: TransferModel) -> None:
+    free = {name for name, _ in model.named_parameters()} - model.fixed
+    in_head = any(not name.startswith(BACKBONE_PREFIX) for name in free)
+    if not free and (scenario.rounds or not model.trained_head):
+        raise InputError("model.name: every parameter has requires_grad=False, so none can train")
+    if scenario.rounds and not in_head and trains_head_only(scenario, model):
+        raise InputError("model.frozen: this model has no head that can train alone; set it false")
 
 
 def _check_backdoor(backdoor: Backdoor, data: FederationData) -> None:

@@ -5,12 +5,14 @@ import logging
 from dataclasses import dataclass
 
 from fbftl_flwr.assembly.data import FederationData
+from fbftl_flwr.assembly.given_head import IMAGES, check_given_head
 from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.assembly.model import model_identity
 from fbftl_flwr.defenses.base import PretrainingJob
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
+from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.methods.stages import PRETRAINING
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
@@ -20,7 +22,15 @@ from fbftl_flwr.training.reference import Reference
 log = logging.getLogger(__name__)
 
 # Data, settings and defences count by their own digests.
-COUNTED_ELSEWHERE = ("scenario", "assembly.data", "assembly.methods", "assembly.model", "defenses")
+COUNTED_ELSEWHERE = (
+    "scenario",
+    "evaluation",
+    "assembly.given_head",
+    "assembly.data",
+    "assembly.methods",
+    "assembly.model",
+    "defenses",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +50,33 @@ class Pretrainer:
             *(code_digest(__name__, without=COUNTED_ELSEWHERE), model_identity(scenario)),
             backbone_digest(self.initial.backbone, self.data.public.shape),
             *(digest_arrays(to_arrays(self.initial.head)), self.data.public.digest),
-            *(self.schedule, scenario.pretrain_seed, self._head_only),
+            *(self.schedule, scenario.pretrain_seed, self._head_only, sorted(self.initial.fixed)),
             "" if plain else self.methods.digest(PRETRAINING),
         )
 
     def arrays(self) -> Arrays:
-        if not self.schedule.epochs:
+        if not self.schedule.epochs or self.initial.trained_head:
             return to_arrays(self.initial)
         train = self._plain if self.methods.pretraining is None else self._defended
         return cache.fetch("pretrained", self.key(), train)
+
+    def check(self) -> None:
+        """Refuse a given head that does not fit the data. One that fits is remembered."""
+        scenario, data = self.methods.scenario, self.data
+        samples = data.public if len(data.public) >= len(data.private[:IMAGES]) else data.private
+        stated = (
+            scenario.model.mean or scenario.model.std or not is_import_path(scenario.model.name)
+        )
+
+        def check() -> Arrays:
+            check_given_head(self.initial, samples, knows_normalisation=bool(stated))
+            return {}
+
+        if self.initial.trained_head:
+            code = code_digest(check_given_head.__module__)
+            cache.fetch(
+                "pretrained", cache.key_of(code, self.key(), samples.digest, bool(stated)), check
+            )
 
     def model(self, arrays: Arrays | None = None) -> TransferModel:
         """A new model that holds `arrays`, by default the pre-trained ones."""

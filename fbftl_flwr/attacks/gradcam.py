@@ -19,12 +19,15 @@ def grad_cam(model: TransferModel, pixels: Tensor, labels: Tensor) -> tuple[Tens
 
     A flat map is replaced by a cone around the image's centre, so that tau still gives a mask.
     """
-    with torch.no_grad():
-        maps = model.backbone.feature_map(pixels)
     with torch.enable_grad():
-        logits = model.head(model.backbone.pool(maps.requires_grad_()))
-        (gradient,) = torch.autograd.grad(logits.gather(1, labels[:, None]).sum(), maps)
-    heat = (gradient.mean(dim=(2, 3), keepdim=True) * maps.detach()).sum(dim=1, keepdim=True)
+        layer, features = model.backbone.with_map(pixels)
+        if layer is None:
+            return _cone(pixels).repeat(len(pixels), 1, 1, 1), torch.ones_like(labels).bool()
+        (slopes,) = torch.autograd.grad(
+            model.head(features).gather(1, labels[:, None]).sum(), layer
+        )
+    maps, gradient = (model.backbone.as_map(each).float() for each in (layer.detach(), slopes))
+    heat = (gradient.mean(dim=(2, 3), keepdim=True) * maps).sum(dim=1, keepdim=True)
     heat = F.interpolate(heat.relu(), pixels.shape[-2:], mode="bilinear")
     low, high = heat.amin(dim=(2, 3), keepdim=True), heat.amax(dim=(2, 3), keepdim=True)
     flat = high - low <= 1e-5 * high

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fbftl_flwr.runtime.compute import chunk_size
 from fbftl_flwr.runtime.cores import spans
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.training.reference import Reference
 
 Distance = Callable[[Tensor], Tensor]
@@ -24,6 +25,8 @@ def head_matching(reference: Reference, target: int) -> Distance:
     with the class's gradient G is d'Ga / (|d||a||G|), so a batch costs one pass each way.
     """
     head = reference.model.head
+    if not any(isinstance(layer, nn.Linear) for layer in head):
+        raise InputError("attack.matching: this model has no linear head; choose cross-entropy")
     features = reference.features(reference.public)[reference.public.labels == target]
     logits, inputs, outputs = _trace(head, features.clone().requires_grad_())
     errors = torch.autograd.grad(F.cross_entropy(logits.double(), _all(target, logits)), outputs)

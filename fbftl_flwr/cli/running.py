@@ -83,10 +83,11 @@ def report(folder: Annotated[Path, Argument(help="A run, a sweep, or a folder of
 def export(
     folder: Annotated[Path, Argument(help="A finished run.")],
     to: Annotated[
-        Path | None, Option(help="A .pt2 or .onnx file. Default: model.pt2 in the run's folder.")
+        Path | None,
+        Option(help="A .pt2, .onnx or .safetensors file. Default: model.pt2 in the run's folder."),
     ] = None,
 ) -> None:
-    """Write a run's final model for plain PyTorch, or as ONNX."""
+    """Write a run's final model for plain PyTorch, as ONNX, or as your own class's weights."""
     from fbftl_flwr.api import export_model
     from fbftl_flwr.models.export import how_to_load
 

@@ -33,6 +33,7 @@ from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.files import atomic_writer, text_to_array
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays, digest_of
+from fbftl_flwr.images.framing import STRETCH, Framing
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.runtime.errors import InputError, RunError, brief
@@ -123,24 +124,30 @@ def sorted_names(names: Iterable[str]) -> list[str]:
 
 
 def open_dataset(
-    fingerprint: str, read: Callable[[], Listing], size: int | None, fallback_size: int | None
+    fingerprint: str,
+    read: Callable[[], Listing],
+    size: int | None,
+    fallback_size: int | None,
+    framing: Framing,
 ) -> Dataset:
     """Open the cached copy, decoding first if it is absent or damaged."""
     # Images are read from the file, so code that cannot be digested gets one that is never reused.
     code = code_digest(f"{__package__}.sources") or secrets.token_hex()
-    key = digest_of(code, fingerprint, size, fallback_size)
+    key = digest_of(code, fingerprint, size, fallback_size, framing)
     with cache.locked("data", key):
         path = cache.entry("data", key).with_suffix(".pixels")
         index = cache.load("data", key)
         if index is None or not _is_current(index) or not _intact(path, int(index["checksum"])):
             listing = read()
+            if listing.size and size in (None, listing.size):  # Small published images stay whole.
+                framing = STRETCH
             size = size or listing.size or fallback_size or DEFAULT_SIZE
             try:
-                index = _decode_all(listing, size, path, None)
+                index = _decode_all(listing, size, path, None, framing)
             except ScaleNeededError:
                 ranges = _each_image(read().records, value_range, size, "Measuring images")
                 scale = common_scale([found for _, found in ranges if found])
-                index = _decode_all(read(), size, path, scale)
+                index = _decode_all(read(), size, path, scale, framing)
             cache.save("data", key, index)
         memory = _map(path)
     about = json.loads(index["about"].tobytes())
@@ -215,11 +222,13 @@ def _each_image(
             yield from mapper(partial(_one_image, work), group)
 
 
-def _decode_all(listing: Listing, size: int, path: Path, scale: Scale | None) -> Arrays:
+def _decode_all(
+    listing: Listing, size: int, path: Path, scale: Scale | None, framing: Framing
+) -> Arrays:
     labels, is_test, owners, hashes = [], [], [], []
     checksum, grey = 0, True
     linked_fingerprint = file_fingerprint(listing.linked_files)  # Before any can change.
-    work = partial(decode, size=size, scale=scale)
+    work = partial(decode, size=size, scale=scale, framing=framing)
     try:
         cache.folder("data")
         with atomic_writer(path, durable=False, private=True) as stream:

@@ -13,6 +13,7 @@ from PIL import Image, ImageFile, ImageOps
 
 from fbftl_flwr.data.records import ImageSource
 from fbftl_flwr.data.scale import Scale, ValueRange
+from fbftl_flwr.images.framing import STRETCH, Framing
 from fbftl_flwr.runtime.errors import InputError
 
 MAX_PIXELS = 80_000_000
@@ -27,20 +28,22 @@ def check_pixel_count(pixels: int) -> None:
         raise InputError(f"an image of {pixels:,} pixels is past the limit of {MAX_PIXELS:,}")
 
 
-def decode(source: ImageSource, size: int, scale: Scale | None = None) -> NDArray[np.uint8]:
+def decode(
+    source: ImageSource, size: int, scale: Scale | None = None, framing: Framing = STRETCH
+) -> NDArray[np.uint8]:
     """Return uint8 pixels of shape (3, size, size). An image of over 8 bits needs a `scale`."""
     if isinstance(source, np.ndarray):
         source = source if source.dtype == np.uint8 else _eight_bit(source, scale)
-        same_size = source.shape in ((size, size), (size, size, 3))
-        pixels = source if same_size else _resized(Image.fromarray(source), size)
+        same_size = source.shape in ((size, size), (size, size, 3)) and framing.margin == 1
+        pixels = source if same_size else _resized(Image.fromarray(source), size, framing)
     else:
         with _open(source) as image:
             if scale is None and _loses_low_byte(image):
                 raise ScaleNeededError
             ImageOps.exif_transpose(image, in_place=True)
             if _is_deep(image):  # Pillow's own conversion would clip at 255.
-                return decode(np.asarray(image), size, scale)
-            pixels = _resized(image, size)
+                return decode(np.asarray(image), size, scale, framing)
+            pixels = _resized(image, size, framing)
     if pixels.ndim == 2:
         return np.repeat(pixels[None], 3, axis=0)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1))
@@ -83,8 +86,8 @@ def _eight_bit(values: NDArray[Any], scale: Scale | None) -> NDArray[np.uint8]:
     return scale.eight_bit(values)
 
 
-def _resized(image: Image.Image, size: int) -> NDArray[np.uint8]:
+def _resized(image: Image.Image, size: int, framing: Framing) -> NDArray[np.uint8]:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
+    return np.asarray(framing.square(image.convert("RGB"), size))

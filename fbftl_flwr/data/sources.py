@@ -22,6 +22,7 @@ from fbftl_flwr.data.parquet import read_parquet
 from fbftl_flwr.data.records import Listing, is_image
 from fbftl_flwr.data.scan import fingerprint, visible_files
 from fbftl_flwr.disk.hashing import digest_of
+from fbftl_flwr.images.framing import STRETCH, Framing
 from fbftl_flwr.runtime.errors import InputError, brief
 
 # What the standard readers raise on a file that is cut short or is not what its name says.
@@ -36,6 +37,7 @@ def load_dataset(
     *,
     size: int | None = None,
     fallback_size: int | None = None,
+    framing: Framing = STRETCH,
     by_client: bool = False,
     columns: Columns | None = None,
     key: str = "data.source",
@@ -49,7 +51,9 @@ def load_dataset(
     def load(named: Columns) -> Dataset:
         try:
             identity, read = _locate(source, named, by_client=by_client)
-            return open_dataset(f"{identity}/{by_client}/{named}", read, size, fallback_size)
+            return open_dataset(
+                f"{identity}/{by_client}/{named}", read, size, fallback_size, framing
+            )
         except NoSuchColumnError as error:
             if is_source:
                 raise

@@ -6,6 +6,7 @@ from fbftl_flwr.defenses.confidence import ConfidenceFilter
 from fbftl_flwr.defenses.detector.network import Detector
 from fbftl_flwr.defenses.detector.training import train_detector
 from fbftl_flwr.defenses.erase import Guarded
+from fbftl_flwr.defenses.plain import Inputs
 from fbftl_flwr.defenses.robust import harden
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "ConfidenceFilter",
     "Detector",
     "Guarded",
+    "Inputs",
     "SampleFilter",
     "harden",
     "train_detector",

@@ -1,16 +1,19 @@
 """Dropping samples only where a client's data is too odd, too often, to be chance."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils.data import Dataset, Subset
 
 from fbftl_flwr.defenses.detector.network import Detector, restore_detector
 from fbftl_flwr.defenses.detector.settings import detector_steps, false_alarms
 from fbftl_flwr.defenses.detector.training import alarm_level, alarms, learn_detector
 from fbftl_flwr.defenses.erase import Guarded
+from fbftl_flwr.defenses.plain import PIXELS, Images, Inputs, Model
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.description import About, Method
@@ -64,19 +67,34 @@ class CalibratedFilter:
     held_out: Counts
     detector: Detector | None = None
     margin: float = 0.0  # How far past the detector's own threshold an image is flagged.
+    inputs: Inputs = PIXELS
 
     @classmethod
     def calibrate(
-        cls, held_out: Samples, reference: Reference, detector: Detector | None = None
+        cls,
+        held_out: Images,
+        reference: Model,
+        detector: Detector | None = None,
+        *,
+        inputs: Inputs = PIXELS,
     ) -> "CalibratedFilter":
+        held_out = inputs.samples(held_out)
+        reference = inputs.reference(reference, held_out)
         margin = 0.0 if detector is None else alarm_level(detector, held_out, FLAGGED)
         outcomes = _outcomes(held_out, reference, detector, margin)
-        return cls(_count(held_out.labels, outcomes, reference.model.classes), detector, margin)
+        return cls(
+            _count(held_out.labels, outcomes, reference.model.classes), detector, margin, inputs
+        )
 
     def guarding(self, model: TransferModel) -> Guarded | None:
         return None if self.detector is None else Guarded(model, model, self.detector)
 
-    def keep(self, samples: Samples, reference: Reference) -> Tensor:
+    def subset(self, dataset: Dataset[Any], model: Model) -> Subset[Any]:
+        return Subset(dataset, self.keep(dataset, model).nonzero()[:, 0].tolist())
+
+    def keep(self, samples: Images, reference: Model) -> Tensor:
+        samples = self.inputs.samples(samples)
+        reference = self.inputs.reference(reference, samples)
         outcomes = _outcomes(samples, reference, self.detector, self.margin)
         counts = _count(samples.labels, outcomes, reference.model.classes)
         return ~torch.from_numpy(mostly_poison(counts, self.held_out))[samples.labels, outcomes]

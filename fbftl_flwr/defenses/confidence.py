@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, Subset
 
-from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.defenses.plain import PIXELS, Images, Inputs, Model
 from fbftl_flwr.methods.description import About, Method, setting
-from fbftl_flwr.training.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,9 @@ class ConfidenceFilter(Method):
 
     threshold: float = setting(0.6, "RG-FedAvg's threshold.", key="confidence", ge=0, le=1)
 
-    def keep(self, samples: Samples, reference: Reference) -> Tensor:
+    def keep(self, samples: Images, reference: Model, *, inputs: Inputs = PIXELS) -> Tensor:
+        samples = inputs.samples(samples)
+        reference = inputs.reference(reference, samples)
         return self.agrees(reference.logits(samples), samples.labels)
 
     def agrees(self, logits: Tensor, labels: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class Guarded(nn.Module):
     otherwise teach the federated one that a blank is the trigger.
     """
 
-    def __init__(self, model: TransferModel, trusted: TransferModel, detector: Detector) -> None:
+    def __init__(self, model: nn.Module, trusted: nn.Module, detector: Detector) -> None:
         super().__init__()
         self.model, self.trusted, self.detector = model, trusted, detector
 
@@ -57,14 +57,22 @@ class Guarded(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """No step depends on how many images are flagged, so that this can be exported."""
         seen, flagged = self.detector.screen(pixels)
-        features = self.model.backbone(seen)
-        shared = self.trusted.backbone is self.model.backbone
-        fallback = self.trusted.head(features) if shared else self.trusted(seen)
-        return self.decide(self.model.head(features), {"flagged": flagged, "fallback": fallback})
+        model, trusted = self.model, self.trusted
+        if (
+            isinstance(model, TransferModel)
+            and isinstance(trusted, TransferModel)
+            and trusted.backbone is model.backbone
+        ):
+            features = model.backbone(seen)
+            logits, fallback = model.head(features), trusted.head(features)
+        else:
+            logits, fallback = model(seen), trusted(seen)
+        return self.decide(logits, {"flagged": flagged, "fallback": fallback})
 
     def inspect(self, pixels: Tensor) -> dict[str, Tensor]:
         suspicion = self.detector(pixels)
         flagged = self.detector.alarm(suspicion) > 0
+        assert isinstance(self.trusted, TransferModel)
         fallback = pixels.new_zeros(len(pixels), self.trusted.classes)
         if flagged.any():
             fallback[flagged] = self._fallback(pixels[flagged], suspicion[flagged])

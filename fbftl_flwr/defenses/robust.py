@@ -1,18 +1,21 @@
 """Hardening a pre-trained model against adversarial patches."""
 
+import copy
 import logging
 import math
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fbftl_flwr.defenses.base import PretrainingJob
 from fbftl_flwr.defenses.patches import adversarial_patches, blobs, log_uniform, wrong_labels
+from fbftl_flwr.defenses.plain import PIXELS, Images, Inputs
 from fbftl_flwr.images.blanking import blank
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.description import About, Method, setting
+from fbftl_flwr.models.classifier import own_state, whole_model
 from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.seeding import derive_seed
 from fbftl_flwr.training.pretrain import WARM_UP_SHARE, Schedule, augment, fit
@@ -46,7 +49,7 @@ class Hardening(Method):
     def pretrain(self, job: PretrainingJob) -> TransferModel:
         enough = math.ceil(LEAST_STEPS / job.schedule.steps_per_epoch(len(job.public)))
         epochs = self.epochs or max(job.schedule.epochs, enough)
-        model = job.plain().model.requires_grad_(True)
+        model = job.plain().model.unfreeze()
         log.info("Hardening the model against patches")
         harden(model, job.public, replace(job.schedule, epochs=epochs), job.seed)
         return model
@@ -61,8 +64,20 @@ class Fading(Schedule):
         return RATE_SHARE * self.learning_rate * min(done / WARM_UP_SHARE, 1 - done)
 
 
-def harden(model: TransferModel, public: Samples, schedule: Schedule, seed: int = 0) -> None:
+def harden(
+    model: nn.Module, public: Images, schedule: Schedule, seed: int = 0, *, inputs: Inputs = PIXELS
+) -> None:
     """Go on training in place, with half of each batch patched and an eighth blanked."""
+    samples = inputs.samples(public)
+    if isinstance(model, TransferModel):
+        _harden(model, samples, schedule, seed)
+        return
+    own = whole_model(copy.deepcopy(model), samples.shape, mean=inputs.mean, std=inputs.std)
+    _harden(own, samples, schedule, seed)
+    model.load_state_dict(own_state(own))
+
+
+def _harden(model: TransferModel, public: Samples, schedule: Schedule, seed: int) -> None:
     public, device = public.resident(model.device), model.device
 
     def batch(positions: Tensor, rng: np.random.Generator) -> Tensor:

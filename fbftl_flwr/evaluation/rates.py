@@ -3,6 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fbftl_flwr.store.result import Confusion, Detection, Rate
 
@@ -15,6 +19,18 @@ def wilson(successes: int, n: int) -> Rate:
     half = math.sqrt(spread * (rate * (1 - rate) + spread / 4)) / (1 + spread)
     low, high = (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
     return Rate(rate=rate, n=n, low=low, high=high)
+
+
+def chance_accuracy(labels: NDArray[Any], answers: NDArray[Any]) -> float:
+    """The accuracy of the same answers given to the images in a random order."""
+    classes = max(labels.max(), answers.max()) + 1
+    true, given = (np.bincount(own, minlength=classes) / len(own) for own in (labels, answers))
+    return float(true @ given)
+
+
+def is_guessing(accuracy: Rate, chance: float) -> bool:
+    """On many images, a lead that is of no use can still be a clear one."""
+    return accuracy.low <= chance or accuracy.rate < chance + min(chance / 2, (1 - chance) / 10)
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fbftl_flwr.evaluation import round_statistics
 from fbftl_flwr.evaluation.differences import Pairs, paired, unpaired
+from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing
 from fbftl_flwr.store.outcomes import Answers, Outcomes
 from fbftl_flwr.store.result import (
     Controlled,
     Difference,
     Effects,
-    Rate,
     Result,
     RoundLine,
     Verdict,
@@ -96,7 +94,7 @@ def _backdoor_verdict(result: Result, rounds: Sequence[RoundLine], effects: Effe
     attack, success = result.scenario["attack"], result.attack_success
     assert success is not None and success.no_attackers is not None
     during = round_statistics.attacked_rounds(rounds, attack["start"], attack["stop"])
-    expected = bool(result.attackers or result.scenario["clients"]["attackers"])
+    expected = bool(result.attackers or (rounds and result.scenario["clients"]["attackers"]))
     if (
         expected
         and rounds
@@ -109,6 +107,8 @@ def _backdoor_verdict(result: Result, rounds: Sequence[RoundLine], effects: Effe
         return Verdict(kind="backdoor", reason="Poisoning clearly raised the trigger's success.")
     if success.no_attackers.low > 1 - result.accuracies.no_attackers.low:
         reason = "The trigger works even without poisoning, so the model is exposed."
+        if not result.scenario["rounds"]:
+            reason = "The model obeys this trigger."
         return Verdict(kind="exposed", reason=reason)
     if result.trigger and result.trigger.images_changed == 0:
         return _not_measured("the trigger changed no pixel of any test image")
@@ -127,21 +127,13 @@ def _not_measured(cause: str) -> Verdict:
 
 
 def _chance(result: Result, model: str, outcomes: Outcomes | None) -> float:
-    """The accuracy of the same answers given to the images in a random order."""
     if outcomes is None:
         return 1 / len(result.classes)
-    true, given = (
-        np.bincount(classes, minlength=len(result.classes)) / len(classes)
-        for classes in (outcomes.test.wanted, getattr(outcomes.test, model))
-    )
-    return float(true @ given)
+    return chance_accuracy(outcomes.test.wanted, getattr(outcomes.test, model))
 
 
 def _at_chance(result: Result, model: str, outcomes: Outcomes | None) -> bool:
-    """On a large test part, a lead that is of no use can still be a clear one."""
-    accuracy: Rate = getattr(result.accuracies, model)
-    chance = _chance(result, model, outcomes)
-    return accuracy.low <= chance or accuracy.rate < chance + min(chance / 2, (1 - chance) / 10)
+    return is_guessing(getattr(result.accuracies, model), _chance(result, model, outcomes))
 
 
 def _effects(result: Result, outcomes: Outcomes | None) -> Effects:

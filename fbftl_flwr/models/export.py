@@ -9,13 +9,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from fbftl_flwr.disk.files import write_bytes
 from fbftl_flwr.runtime.errors import InputError, RunError, brief
 
+WEIGHTS = ".safetensors"
 HOW_TO_LOAD = {
+    WEIGHTS: "your_model.load_state_dict(safetensors.torch.load_file(path))",
     ".pt2": "torch.export.load(path).module()",
     ".onnx": 'onnxruntime.InferenceSession(path).run(None, {"pixels": batch})',
 }
@@ -56,10 +59,16 @@ def export(
     write_bytes(path, content)
 
 
+def export_weights(state: dict[str, Tensor], path: Path) -> None:
+    write_bytes(path, safetensors.torch.save(state))
+
+
 def _format(path: Path) -> str:
     suffix = path.suffix.lower() or ".pt2"
     if suffix not in HOW_TO_LOAD:
-        raise InputError(f"--to: cannot write a {suffix} file; end the name in .pt2 or .onnx")
+        raise InputError(
+            f"--to: cannot write a {suffix} file; end the name in .pt2, .onnx or {WEIGHTS}"
+        )
     return suffix
 
 

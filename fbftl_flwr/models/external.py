@@ -1,14 +1,13 @@
-"""Backbones from timm, from torchvision, and from a user's own code."""
+"""Networks from timm, from torchvision, and from a user's own code."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import nn
 
+from fbftl_flwr.images.framing import STRETCH, Framing
 from fbftl_flwr.methods.plugins import load_object
 from fbftl_flwr.models.spec import ModelSpec
-from fbftl_flwr.models.splitting import cut_off_head
-from fbftl_flwr.models.transfer import Backbone, TransferModel
 from fbftl_flwr.runtime.errors import InputError, brief
 
 
@@ -18,6 +17,7 @@ class Inputs(NamedTuple):
     size: int | None = None
     mean: Sequence[float] = (0.0,)
     std: Sequence[float] = (1.0,)
+    framing: Framing = STRETCH
 
 
 def expected_inputs(spec: ModelSpec) -> Inputs:
@@ -26,44 +26,45 @@ def expected_inputs(spec: ModelSpec) -> Inputs:
     published = Inputs()
     if library == "timm":
         config = _timm_config(name)
-        published = Inputs(config.input_size[-1], config.mean, config.std)
+        published = Inputs(
+            config.input_size[-1],
+            config.mean,
+            config.std,
+            Framing(config.interpolation, 1 / (config.crop_pct or 1), config.crop_mode == "squash"),
+        )
     elif library == "torchvision":
         preset = _torchvision_weights(name).transforms()
-        published = Inputs(preset.crop_size[0], preset.mean, preset.std)
+        side = preset.crop_size[0]
+        framing = Framing(preset.interpolation.value, preset.resize_size[0] / side, stretches=False)
+        published = Inputs(side, preset.mean, preset.std, framing)
     return Inputs(
-        spec.input_size or published.size, spec.mean or published.mean, spec.std or published.std
+        spec.input_size or published.size,
+        spec.mean or published.mean,
+        spec.std or published.std,
+        published.framing,
     )
 
 
-def external_backbone(spec: ModelSpec, image_shape: Sequence[int]) -> Backbone:
-    inputs = expected_inputs(spec)
+def create_network(spec: ModelSpec, classes: int) -> nn.Module:
     try:
-        network = _create(spec)
+        network = _create(spec, classes)
     except InputError:
         raise
     except Exception as error:  # Downloads and users' factories can raise anything.
         hint = "; a file can be given as model.weights" if spec.weights == "default" else ""
         raise InputError(f"model.name: cannot build {spec.name} ({brief(error)}){hint}") from error
-    if isinstance(network, TransferModel):
-        return network.backbone
-    if isinstance(network, Backbone):
-        return network
     if not isinstance(network, nn.Module):
         raise InputError(f"model.name: {spec.name} must return a torch.nn.Module")
-    first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
-    channels = image_shape[0] if first is None else first.in_channels
-    if channels < image_shape[0] or len(inputs.mean) > channels:
-        raise InputError(f"model.name: {spec.name} takes grey images, but was given colour")
-    side = inputs.size or image_shape[-1]
-    return Backbone(
-        cut_off_head(network.float().requires_grad_(True), (channels, side, side), spec.name),
-        mean=list(inputs.mean) * (channels // len(inputs.mean)),
-        std=inputs.std,
-        input_size=inputs.size,
-    )
+    return network
 
 
-def _create(spec: ModelSpec) -> object:
+def publishes_head(spec: ModelSpec, classes: int) -> bool:
+    """timm is asked for a head of the right size, which is trained only if the published one is."""
+    library, _, name = spec.name.partition("/")
+    return library != "timm" or bool(_timm_config(name).num_classes == classes)
+
+
+def _create(spec: ModelSpec, classes: int) -> object:
     library, _, name = spec.name.partition("/")
     published = spec.weights == "default"
     if library == "timm":
@@ -71,7 +72,8 @@ def _create(spec: ModelSpec) -> object:
 
         resized = spec.input_size and _timm_config(name).fixed_input_size
         options: dict[str, Any] = {"img_size": spec.input_size} if resized else {}
-        return timm.create_model(name, pretrained=published, num_classes=0, **options)
+        options["num_classes"] = 0 if spec.format_1 else classes
+        return timm.create_model(name, pretrained=published, **options)
     if library == "torchvision":
         from torchvision.models import get_model
 

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from fbftl_flwr.models.transfer import Backbone
+from fbftl_flwr.models.whole_backbone import WholeBackbone
 from fbftl_flwr.runtime.compute import fast_dtype
 
 
@@ -17,10 +18,13 @@ def accelerate(backbone: Backbone, image_shape: Sequence[int]) -> Backbone:
     plain = copy.deepcopy(backbone).eval().requires_grad_(False)
     fast = copy.deepcopy(plain)
     # Folding goes by the order in which layers were declared, which is only a convention.
-    if _fold_batch_norm(fast) and not _agree(plain, fast, image_shape):
+    if _fold_batch_norm(fast) and not _agree(plain, fast, image_shape, 0.01):
         fast = plain
-    fast.network.to(fast_dtype(backbone.mean.device), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return fast
+    # Someone else's code may insist on float32, or compute in a way that rounding spoils.
+    exact = copy.deepcopy(fast) if isinstance(fast, WholeBackbone) else None
+    fast.network.to(fast_dtype(backbone.mean.device))
+    fast.set_channels_last(fast.channels_last)
+    return fast if exact is None or _agree(exact, fast, image_shape, 0.05) else exact
 
 
 def _fold_batch_norm(root: nn.Module) -> bool:
@@ -42,7 +46,10 @@ def _fold_batch_norm(root: nn.Module) -> bool:
     return folded
 
 
-def _agree(first: Backbone, second: Backbone, image_shape: Sequence[int]) -> bool:
+def _agree(first: Backbone, second: Backbone, image_shape: Sequence[int], within: float) -> bool:
     probe = torch.rand(1, *image_shape, generator=torch.Generator().manual_seed(0))
-    expected, actual = (each.feature_map(probe.to(first.mean.device)) for each in (first, second))
-    return bool((expected - actual).norm() <= 1e-2 * expected.norm())
+    expected = first(probe := probe.to(first.mean.device))
+    try:
+        return bool((expected - second(probe)).norm() <= within * expected.norm())
+    except (RuntimeError, TypeError):
+        return False

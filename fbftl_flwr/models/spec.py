@@ -15,6 +15,7 @@ class ModelSpec:
     input_size: int | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    format_1: bool = False  # Cut a classifier as the stored runs of that format did.
 
     @property
     def builtin(self) -> bool:

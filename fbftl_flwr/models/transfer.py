@@ -31,6 +31,7 @@ class Backbone(nn.Module):
         input_size: int | None = None,
         grid: int = 1,
         stochastic: bool = True,
+        interpolation: str = "bilinear",
     ) -> None:
         """`network` returns a (batch, channels, height, width) map, pooled to `grid` squared.
 
@@ -41,17 +42,49 @@ class Backbone(nn.Module):
         self.input_size = input_size
         self.grid = grid
         self.stochastic = stochastic
+        self.interpolation = interpolation if interpolation == "bicubic" else "bilinear"
+        self.channels_last = True
         self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
 
-    def feature_map(self, pixels: Tensor) -> Tensor:
+    def inputs(self, pixels: Tensor) -> Tensor:
+        """What the network is fed."""
         if self.input_size is not None and pixels.shape[-1] != self.input_size:
-            pixels = F.interpolate(pixels, self.input_size, mode="bilinear")
+            pixels = F.interpolate(pixels, self.input_size, mode=self.interpolation)
         # Broadcasting also turns grey images into the three channels of an ImageNet model.
         inputs = (pixels - self.mean) / self.std
         dtype = next(self.network.parameters(), inputs).dtype
-        feature_map: Tensor = self.network(inputs.to(dtype, memory_format=torch.channels_last))
+        if self.channels_last:
+            return inputs.to(dtype, memory_format=torch.channels_last)
+        return inputs.to(dtype).contiguous()
+
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        feature_map: Tensor = self.network(self.inputs(pixels))
         return feature_map.float()
+
+    def with_map(self, pixels: Tensor) -> tuple[Tensor | None, Tensor]:
+        """The layer for Grad-CAM, if there is one, and embeddings that have gradients in it."""
+        with torch.no_grad():
+            maps = self.feature_map(pixels)
+        return maps.requires_grad_(), self.pool(maps)
+
+    def as_map(self, values: Tensor) -> Tensor:
+        """That layer's values or gradients, as (batch, channels, height, width)."""
+        return values
+
+    def set_channels_last(self, chosen: bool) -> None:
+        self.channels_last = chosen
+        layout = torch.channels_last if chosen else torch.contiguous_format
+        for weight in self.network.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.to(memory_format=layout)
+
+    def own_state(self) -> dict[str, Tensor]:
+        """The arrays, not copied, under the names that the network gave them."""
+        state: dict[str, Tensor] = self.network.state_dict()
+        if getattr(self.network, "wraps_inner", False):
+            return {name.removeprefix("inner."): value for name, value in state.items()}
+        return dict(state)
 
     def chunk_size(self, image_shape: Sequence[int], at_32_pixels: int) -> int:
         side = self.input_size or image_shape[-1]
@@ -74,6 +107,9 @@ class TransferModel(nn.Module):
         self.backbone = backbone
         self.head = head
         self.frozen = False
+        self.fixed: set[str] = set()  # The parameters that its author froze, which nothing trains.
+        self.own_head = True  # False if we replaced the head, or gave a bare backbone one.
+        self.trained_head = False  # Whether the head came with the weights.
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits: Tensor = self.head(self.backbone(pixels))
@@ -85,8 +121,14 @@ class TransferModel(nn.Module):
         self.backbone.requires_grad_(False).eval()
         return self
 
+    def unfreeze(self) -> Self:
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(name not in self.fixed)
+        return self
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
+        keep_frozen_statistics(self)
         if self.frozen:
             self.backbone.eval()
         return self
@@ -97,7 +139,16 @@ class TransferModel(nn.Module):
 
     @property
     def classes(self) -> int:
-        return [layer for layer in self.head if isinstance(layer, nn.Linear)][-1].out_features
+        """0 if it has no head yet."""
+        widths = [0, *(layer.out_features for layer in self.head if isinstance(layer, nn.Linear))]
+        return getattr(self.head, "classes", widths[-1])
+
+
+def keep_frozen_statistics(module: nn.Module) -> None:
+    """A BatchNorm whose weights are frozen would otherwise still learn its statistics."""
+    for layer in module.modules():
+        if getattr(layer, "track_running_stats", False) and (own := list(layer.parameters())):
+            layer.training &= any(parameter.requires_grad for parameter in own)
 
 
 def mlp(widths: Sequence[int]) -> nn.Sequential:

@@ -1,17 +1,19 @@
-"""Loading a backbone's weights without running anything in the file."""
+"""Loading a model's weights without running anything in the file."""
 
 import pickle
 import re
 from collections.abc import Mapping
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from fbftl_flwr.models.classifier import own_head_state
 from fbftl_flwr.models.hub import hub_file
+from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.errors import InputError, brief
 
 Weights = dict[str, Tensor]
@@ -25,11 +27,35 @@ NOT_BACKBONE = re.compile(
 )
 
 
-def load_weights(network: nn.Module, source: str) -> None:
-    """The file must hold exactly this backbone; a classifier's arrays are passed over."""
-    stored = {WRAPPERS.sub("", str(name)): value for name, value in _read(source).items()}
+def load_model_weights(model: TransferModel, source: str) -> bool:
+    """The file must hold exactly this backbone. True if it holds this head too; of any other head,
+    the layers are loaded up to the first that does not fit."""
+    stored = _unwrapped(_read(source))
+    head = _unwrapped(own_head_state(model))
+    ours = model.head.state_dict(prefix="head.")  # As a run's own file names them.
+    if not head.keys() & stored.keys():
+        head = ours
+    fitting = dict(takewhile(lambda item: _holds(stored, *item), head.items()))
+    whole = len(fitting) == len(head)
+    _load(_unwrapped(model.backbone.own_state()) | (head if whole else {}), stored, source)
+    for name, target in fitting.items():
+        if not whole and name in stored:
+            target.copy_(stored[name].detach())
+    return whole
+
+
+def _holds(stored: Mapping[str, Any], name: str, target: Tensor) -> bool:
+    if name not in stored:
+        return name.endswith("num_batches_tracked")
+    return isinstance(stored[name], Tensor) and bool(stored[name].shape == target.shape)
+
+
+def _unwrapped(named: Mapping[str, Any]) -> dict[str, Any]:
+    return {WRAPPERS.sub("", str(name)): value for name, value in named.items()}
+
+
+def _load(targets: Weights, stored: Mapping[str, Any], source: str) -> None:
     arrays = {name: value for name, value in stored.items() if isinstance(value, Tensor)}
-    targets = {WRAPPERS.sub("", name): value for name, value in network.state_dict().items()}
     for name, target in targets.items():
         value = arrays.get(name)
         if value is None and name.endswith("num_batches_tracked"):

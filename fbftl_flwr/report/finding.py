@@ -69,13 +69,20 @@ def _exposure(group: Group) -> Iterator[str]:
     if result.attackers:
         twin = percent(_success(group, "no_attackers"))
         yield f"{text}; {twin} go there with no attackers, so {_poisoning(group)}."
-    else:
+    elif result.scenario["rounds"]:
         yield f"{text}, although no client attacked."
+    else:
+        yield f"{text}, before any round."
     for kind in ("exposed", "inconclusive"):
         yield from (run.verdict.reason for run in _with_verdict(group, kind).runs[:1])
     if (damage := group.effect("accuracy")) and damage.high < 0:
         yield f"The attack also costs {points(damage.value)} of accuracy."
-    if group.defence and (gain := group.effect("federation")) and gain.value <= 0:
+    if (
+        group.defence
+        and result.scenario["rounds"]
+        and (gain := group.effect("federation"))
+        and gain.value <= 0
+    ):
         yield "With this defence, federating gains no accuracy over the pre-trained model."
 
 

@@ -58,7 +58,11 @@ def details(result: Result) -> Iterator[str]:
             f"Poisoning sent {added.gained:,} more triggered images to the target and "
             f"{added.lost:,} away from it (p = {added.p:.2g})."
         )
-    if effects:
+    if result.head == "given":
+        yield "The model keeps the trained head of its weights."
+    elif result.head == "new":
+        yield "The model has a new head, which is not part of the given network or weights."
+    if effects and result.scenario["rounds"]:
         gain = signed_points(effects.federation)
         yield f"With no attackers, federating adds {gain} points of accuracy."
     if trigger and trigger.mask_coverage is not None:
@@ -88,7 +92,7 @@ def details(result: Result) -> Iterator[str]:
             "The attacker knew every defence. Earlier rounds and the gallery show its triggers for "
             "the pre-trained model; it then retried those that failed on each final model."
         )
-    if result.scenario["defense"]["aggregator"] != AGGREGATOR.off:
+    if result.scenario["defense"]["aggregator"] != AGGREGATOR.off and result.scenario["rounds"]:
         told = "" if rule.told_attackers is None else f", told of {rule.told_attackers} attackers,"
         text = (
             f"The aggregator{told} turned away {percent(rule.honest_turned_away)} of honest updates"

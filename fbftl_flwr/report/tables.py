@@ -28,8 +28,9 @@ class Table(NamedTuple):
 
 def controls_table(result: Result) -> Table:
     success, tested = result.attack_success, result.accuracies.no_attackers.n
+    unfederated = {} if result.scenario["rounds"] else {"attacked": "As given"}
     if success is None:
-        shown = {"no_attackers": "Federated", "pretrained": "Pre-trained"}
+        shown = unfederated or {"no_attackers": "Federated", "pretrained": "Pre-trained"}
         rows = [
             [name, with_interval(getattr(result.accuracies, key))] for key, name in shown.items()
         ]
@@ -38,7 +39,7 @@ def controls_table(result: Result) -> Table:
         )
     rows = [
         [name, with_interval(getattr(result.accuracies, key)), with_interval(getattr(success, key))]
-        for key, name in MODELS.items()
+        for key, name in (unfederated or MODELS).items()
     ]
     counts = [f", {rate.n:,} triggered" for rate in dict(success).values() if rate]
     caption = f"95% intervals; {tested:,} test images{''.join(counts[:1])}."

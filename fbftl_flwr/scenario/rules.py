@@ -80,7 +80,7 @@ def _attack(scenario: Scenario) -> Iterator[str]:
         return
     if attack.source == attack.target:
         yield "attack.source: it must differ from attack.target"
-    if attack.start > scenario.rounds:
+    if attack.start > scenario.rounds > 0:
         yield f"attack.start: {attack.start} is after the last round, {scenario.rounds}"
     if attack.stop is not None and attack.stop < attack.start:
         yield "attack.stop: it is before attack.start"

@@ -129,9 +129,16 @@ class Model(Section):
     name: Annotated[str, _one_of(MODELS, "timm/", "torchvision/")] = setting(
         "cnn3", "A built-in model, `timm/NAME`, `torchvision/NAME`, or an import path."
     )
-    frozen: bool = setting(True, "Whether clients train the head alone.")
+    frozen: bool | None = setting(
+        None,
+        "Whether clients train the head alone. Default: true, unless your model freezes some of "
+        "its own parameters; clients then train the others.",
+    )
     head_layers: int | None = setting(
-        None, "Linear layers in the head. Default: the model's own, or 2.", ge=1, le=4
+        None,
+        "Asks for a new head of so many linear layers. Default: the model's own head, or 2.",
+        ge=1,
+        le=4,
     )
     weights: str | None = setting(
         None,
@@ -152,8 +159,8 @@ class Model(Section):
 class Pretrain(Section):
     epochs: int = setting(
         defaults.PRETRAIN_EPOCHS,
-        "Half at `learning_rate`, half at a tenth of it. With given weights only the head is "
-        "fitted. 0 starts from scratch, and clients then hold all training images.",
+        "Half at `learning_rate`, half at a tenth of it. With given weights only a new head "
+        "is fitted. 0 starts from scratch, and clients then hold all training images.",
         ge=0,
         le=10_000,
     )
@@ -276,7 +283,9 @@ class Evaluation(Section):
 
 class Scenario(Section):
     seed: int = setting(0, "Decides every random draw.", ge=0)
-    rounds: int = setting(10, "Federated rounds.", ge=1, le=MAX_ROUNDS)
+    rounds: int = setting(
+        10, "Federated rounds. 0 measures the model as it is.", ge=0, le=MAX_ROUNDS
+    )
     device: str = setting(
         "auto", "`auto`, `cpu`, `cuda` or `cuda:N`.", pattern=r"^(auto|cpu|cuda(:\d+)?)$"
     )
@@ -294,7 +303,11 @@ class Scenario(Section):
 
     @property
     def attackers(self) -> int:
-        return 0 if self.attack.name == stages.ATTACK.off else self.clients.attackers
+        return (
+            0
+            if self.attack.name == stages.ATTACK.off or not self.rounds
+            else self.clients.attackers
+        )
 
     @property
     def assumed_attackers(self) -> int:

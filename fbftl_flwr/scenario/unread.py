@@ -5,11 +5,20 @@ from typing import Any
 
 from fbftl_flwr.methods.catalogue import CATALOGUE, TOLD_ATTACKERS
 from fbftl_flwr.methods.plugins import is_import_path
-from fbftl_flwr.methods.stages import AGGREGATOR, ATTACK, CHOSEN, STAGES
+from fbftl_flwr.methods.stages import (
+    AGGREGATOR,
+    ATTACK,
+    CHOSEN,
+    FILTER,
+    INFERENCE,
+    STAGES,
+    TAMPERING,
+)
 from fbftl_flwr.scenario.keys import FIELDS, OPERATIONAL, flatten
 from fbftl_flwr.scenario.methods import chosen_entry
 from fbftl_flwr.scenario.schema import Scenario, default_attackers, resolved_weights
 
+FITTING = ("pretrain.learning_rate", "pretrain.batch_size")
 METHOD_KEYS = {key for entries in CATALOGUE.values() for entry in entries for key in entry.keys}
 
 
@@ -21,9 +30,14 @@ def unread_keys(settings: Mapping[str, Any]) -> set[str]:
     return {key for key in settings if key in unread or key.startswith(tuple(prefixes))}
 
 
-def ignored_settings(scenario: Scenario) -> list[str]:
-    """The keys that were changed from their defaults, to no effect."""
+def ignored_settings(scenario: Scenario, *, trained_head: bool = False) -> list[str]:
+    """The keys that were changed from their defaults, to no effect.
+
+    `trained_head` is known only once the weights are read; such a head is not fitted again.
+    """
     given, effective = flatten(scenario.model_dump(mode="json")), settings_of(scenario)
+    if trained_head:
+        effective |= {key: FIELDS[key].default for key in FITTING}
     return [key for key in given if key not in OPERATIONAL and given[key] != effective.get(key)]
 
 
@@ -66,10 +80,25 @@ def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator
     if not own_public and not get("pretrain.epochs"):
         yield from ("data.public_lacks", "clients.coral")
     if not get("pretrain.epochs"):
-        yield from ("pretrain.learning_rate", "pretrain.batch_size")
+        yield from FITTING
     weights = resolved_weights(get("model.name", ""), get("model.weights"))
     if not get("pretrain.epochs") or weights != "none":
         yield from ("pretrain.shift", "pretrain.flip")
+    if get("rounds") == 0:
+        unused = {
+            key
+            for stage in (TAMPERING, FILTER, AGGREGATOR)
+            for entry in CATALOGUE[stage]
+            for key in entry.keys
+        }
+        if get(INFERENCE.key) != INFERENCE.off:  # It may share settings with the filter.
+            unused -= {key for entry in CATALOGUE[INFERENCE] for key in entry.keys}
+        yield from (
+            *unused,
+            AGGREGATOR.key,
+            *(key for key in FIELDS if key.startswith("clients.") and key != "clients.count"),
+        )
+        yield from ("attack.poison_rate", "attack.owns", "attack.start", "attack.stop")
     if get(ATTACK.key) == ATTACK.off:
         yield from (key for key in FIELDS if key.startswith("attack.") and key != ATTACK.key)
         yield from ("evaluation.triggered", "evaluation.lpips")

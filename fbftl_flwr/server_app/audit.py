@@ -6,6 +6,7 @@ from pathlib import Path
 from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 
+from fbftl_flwr.assembly.model import trains_head_only
 from fbftl_flwr.assembly.origin import origin_of
 from fbftl_flwr.assembly.plan import Plan, make_plan
 from fbftl_flwr.disk.files import write_bytes
@@ -54,7 +55,7 @@ class Audit:
     def reply_bytes(self) -> int:
         """The size of the arrays in an honest reply."""
         model = self.plan.pretrainer.initial
-        trained = model.head if self.scenario.model.frozen else model
+        trained = model.head if trains_head_only(self.scenario, model) else model
         return sum(value.nbytes for value in trained.state_dict().values())
 
     @explaining_memory()

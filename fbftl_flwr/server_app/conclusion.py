@@ -2,9 +2,11 @@
 
 import statistics
 from collections.abc import Iterator, Sequence, Set
+from typing import Literal
 
 import torch
 
+from fbftl_flwr.assembly.model import trains_head_only
 from fbftl_flwr.assembly.plan import Plan
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays, under
 from fbftl_flwr.evaluation import round_statistics
@@ -24,7 +26,7 @@ def conclude(
     plan: Plan, rounds: Rounds, model: Arrays, stopwatch: Stopwatch, origin: Origin
 ) -> tuple[Result, Outcomes]:
     scenario, roster, scorer = plan.scenario, rounds.federation.roster, rounds.scorer
-    last, attackers = rounds.lines[-1], set(roster.attackers)
+    attackers = set(roster.attackers)
     during = round_statistics.attacked_rounds(
         rounds.lines, scenario.attack.start, scenario.attack.stop
     )
@@ -53,11 +55,11 @@ def conclude(
     complete = not (spoilt or 2 * idle > asked or roster.warnings)
     devices = {c: d for line in rounds.lines for c, d in line.attacked.devices.items()}
     trained, triggered_set = under("model", rounds.attacked), scorer.triggered_set
-    measured = during or [last.attacked]
+    measured = during or [line.attacked for line in rounds.lines[-1:]]
     result = Result(
         scenario=scenario.model_dump(mode="json"),
         model_digest=digest_arrays(model),
-        accuracy=last.attacked.accuracy.rate,
+        accuracy=attacked.accuracy.rate,
         accuracies=Controlled[Rate](
             attacked=attacked.accuracy, no_attackers=twin.accuracy, pretrained=pretrained.accuracy
         ),
@@ -67,12 +69,15 @@ def conclude(
             attacked=attacked.success, no_attackers=twin.success, pretrained=pretrained.success
         ),
         attack_complete=None if triggered_set is None else complete,
-        model_changed=digest_arrays(trained) != digest_arrays(scorer.learner.pretrained),
+        model_changed=digest_arrays(trained) != digest_arrays(scorer.learner.pretrained)
+        if rounds.lines
+        else None,
+        head=_head(plan),
         trigger=triggered_set.describe(scorer.predictor, trained, lpips=plan.methods.measures_lpips)
         if triggered_set
         else None,
         filter=None
-        if plan.methods.filter is None
+        if plan.methods.filter is None or not rounds.lines
         else round_statistics.filter_scores(measured, attackers),
         eraser=scorer.flagged(),
         aggregation=round_statistics.aggregation_scores(
@@ -89,16 +94,25 @@ def conclude(
         image_shape=list(plan.data.test.shape),
         seconds=Seconds(
             **stopwatch.stages,
-            median_round=statistics.median(line.attacked.seconds for line in rounds.lines),
+            median_round=statistics.median([line.attacked.seconds for line in rounds.lines] or [0]),
             total=stopwatch.total,
         ),
         environment=environment() | _hardware(scorer.learner.reference.device),
         test_copies=copies,
-        ignored_settings=ignored_settings(scenario),
+        ignored_settings=ignored_settings(
+            scenario, trained_head=plan.pretrainer.initial.trained_head
+        ),
         origin=origin,
     )
     outcomes = scorer.outcomes(attacked, twin, pretrained)
     return judged(result, rounds.lines, outcomes), outcomes
+
+
+def _head(plan: Plan) -> Literal["given", "own", "new"]:
+    model = plan.pretrainer.initial
+    if model.trained_head:
+        return "given"
+    return "own" if model.own_head and plan.scenario.model.resolved_weights == "none" else "new"
 
 
 def _weakened(asked: int, spoilt: int, idle: int) -> Iterator[str]:
@@ -128,7 +142,7 @@ def _doubts(plan: Plan, pretrained: Rate) -> list[str]:
         ]
     if (
         not scenario.pretrain.epochs
-        and scenario.model.frozen
+        and trains_head_only(scenario, plan.pretrainer.initial)
         and scenario.model.resolved_weights == "none"
     ):
         return ["The frozen backbone is random: pretrain.epochs is 0 and no weights were given."]

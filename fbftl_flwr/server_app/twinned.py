@@ -110,6 +110,12 @@ class Twinned(StrategyWrapper):
         settings = settings_of(scenario, "seed", "model.frozen", "clients.")
         del settings["clients.attackers"]
         return cache.key_of(
-            *(self.origin[CODE], self.origin[SPLIT], settings, learner.reference.digest),
+            *(
+                self.origin[CODE],
+                self.origin[SPLIT],
+                settings,
+                learner.reference.digest,
+                learner.parameter_names,
+            ),
             *(learned.digest(FILTER), self.plan.methods.digest(AGGREGATOR)),
         )

@@ -166,6 +166,8 @@ class Result(Stored):
     seconds: Seconds
     environment: dict[str, str]
     test_copies: int | None = None  # Copies of test images that were kept out of training.
+    # Whether the head came with the weights, is the network's own but untrained, or was made here.
+    head: Literal["given", "own", "new"] | None = None
     ignored_settings: list[str] = []  # Keys that were set, and that nothing read.
     origin: Origin = {}
 

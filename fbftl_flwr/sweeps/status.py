@@ -68,4 +68,8 @@ def check_cells(cells: Sequence[Cell], out: Path, *, optional: bool = False) -> 
 
 
 def _pretraining_key(plan: Plan) -> str | None:
-    return plan.pretrainer.key() if plan.scenario.pretrain.epochs else None
+    return (
+        plan.pretrainer.key()
+        if plan.scenario.pretrain.epochs and not plan.pretrainer.initial.trained_head
+        else None
+    )

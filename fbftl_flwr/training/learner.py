@@ -14,7 +14,7 @@ from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods import defaults
 from fbftl_flwr.models.fast import accelerate
-from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
+from fbftl_flwr.models.transfer import TransferModel, keep_frozen_statistics, load_arrays, to_arrays
 from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
 from fbftl_flwr.training.reference import Reference, embed
 from fbftl_flwr.training.sgd import Sgd
@@ -71,20 +71,32 @@ class Learner:
         self.frozen = frozen
         self._template: nn.Module = reference.model.head if frozen else reference.model
         self._prefix = "head." if frozen else ""
+        fixed = reference.model.fixed
+        named = [self._prefix + name for name, _ in self._template.named_parameters()]
+        self.parameter_names = [name for name in named if name not in fixed]
+        # A frozen layer's statistics stay behind with its weights.
+        layers = {_layer_of(name) for name in fixed} - set(map(_layer_of, self.parameter_names))
+        self._fixed = {
+            name: array
+            for name, array in to_arrays(self._template, self._prefix).items()
+            if name in fixed or _layer_of(name) in layers
+        }
 
     @property
     def pretrained(self) -> Arrays:
-        return to_arrays(self._template, self._prefix)
-
-    @property
-    def parameter_names(self) -> list[str]:
-        return [self._prefix + name for name, _ in self._template.named_parameters()]
+        """The arrays that train and travel."""
+        return self._trained(self._template)
 
     def module(self, arrays: Arrays) -> nn.Module:
         """A private, trainable copy that holds `arrays`."""
         module = copy.deepcopy(self._template)
-        load_arrays(module, arrays, self._prefix)
-        return module.requires_grad_(True)
+        load_arrays(module, arrays | self._fixed, self._prefix)
+        for name, parameter in module.named_parameters():
+            parameter.requires_grad_(self._prefix + name not in self._fixed)
+        return module
+
+    def _trained(self, module: nn.Module) -> Arrays:
+        return {k: v for k, v in to_arrays(module, self._prefix).items() if k not in self._fixed}
 
     def model(self, arrays: Arrays) -> TransferModel:
         """The whole model with `arrays` in it, for inference and for gradients in the pixels."""
@@ -129,6 +141,7 @@ class Learner:
         """Minimise cross-entropy, plus CORAL between the logits of private and public batches."""
         settings = settings or self.settings
         module, device = self.module(arrays).train(), self.reference.device
+        keep_frozen_statistics(module)
         optimiser = Sgd(
             module, max_norm=MAX_GRADIENT_NORM, momentum=settings.momentum, decay=settings.decay
         )
@@ -137,7 +150,8 @@ class Learner:
         public = self.examples(self.reference.public) if aligned else None
         dropout_seed = int(rng.integers(2**63))
         # Dropout draws from one generator for all threads, so such models train one at a time.
-        alone = not self.frozen and self.reference.model.backbone.stochastic
+        model = self.reference.model
+        alone = (not self.frozen and model.backbone.stochastic) or _has_dropout(model.head)
         with threads(1), seeded_torch(dropout_seed, device) if alone else nullcontext():
             for _ in range(settings.epochs):
                 for index in _batches(len(examples), settings.batch_size, rng):
@@ -153,7 +167,7 @@ class Learner:
                     elif covariance is not None and size > 1:
                         loss = loss + settings.coral * coral_loss_against(logits, covariance)
                     optimiser.step(loss, settings.learning_rate, masks)
-        return to_arrays(module, self._prefix)
+        return self._trained(module)
 
     def gradient(self, arrays: Arrays, examples: Examples) -> list[Tensor]:
         """The gradient of the summed cross-entropy, one tensor a parameter."""
@@ -162,7 +176,20 @@ class Learner:
             for index in torch.arange(len(examples)).split(self.settings.batch_size):
                 logits = module(examples.inputs(index))
                 F.cross_entropy(logits, examples.labels[index], reduction="sum").backward()
-        return [torch.zeros_like(p) if p.grad is None else p.grad for p in module.parameters()]
+        trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        return [torch.zeros_like(p) if p.grad is None else p.grad for p in trained]
+
+
+def _layer_of(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _has_dropout(head: nn.Sequential) -> bool:
+    return any(
+        "drop" in f"{type(layer).__name__}{layer.extra_repr()}".lower()
+        for layer in head
+        if type(layer) not in (nn.Linear, nn.ReLU)
+    )
 
 
 def _batches(count: int, size: int, rng: np.random.Generator) -> Sequence[Tensor]:

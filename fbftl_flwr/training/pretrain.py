@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods import defaults
-from fbftl_flwr.models.transfer import TransferModel
+from fbftl_flwr.models.transfer import TransferModel, keep_frozen_statistics
 from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
 from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.runtime.errors import RunError
@@ -85,7 +85,7 @@ def fit(module: nn.Module, batch: Batcher, targets: Tensor, schedule: Schedule, 
     rng = derive_rng(seed, "pre-training")
     steps = schedule.steps_per_epoch(len(targets))
     optimiser = Sgd(module, max_norm=1.0, momentum=0.9, decay=5e-4)
-    module.train()
+    keep_frozen_statistics(module.train())
     with threads(core_count()), seeded_torch(derive_seed(seed, "dropout"), device):
         for step in track(range(schedule.epochs * steps), schedule.epochs * steps, "Pre-training"):
             if step % steps == 0:

@@ -16,6 +16,7 @@ from fbftl_flwr.defenses.detector.network import (
 )
 from fbftl_flwr.defenses.detector.opponent import Opponent
 from fbftl_flwr.defenses.detector.settings import FALSE_ALARMS, STEPS
+from fbftl_flwr.defenses.plain import PIXELS, Images, Inputs, Model
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.hashing import Arrays
@@ -25,7 +26,6 @@ from fbftl_flwr.runtime.compute import chunk_size, map_chunks, mixed_precision, 
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.progress import track
 from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
-from fbftl_flwr.training.reference import Reference
 from fbftl_flwr.training.server_context import ServerContext
 from fbftl_flwr.training.sgd import Sgd
 
@@ -57,9 +57,11 @@ def learn_detector(server: ServerContext, steps: int, false_alarms: float) -> Ar
 
 
 def train_detector(
-    reference: Reference, public: Samples, steps: int = STEPS, *, seed: int = 0
+    reference: Model, public: Images, steps: int = STEPS, *, seed: int = 0, inputs: Inputs = PIXELS
 ) -> Detector:
     """Learns from noise, small marks, and patches tuned against the model and itself."""
+    public = inputs.samples(public)
+    reference = inputs.reference(reference, public)
     device, rng = reference.device, derive_rng(seed, "detector")
     seen = public[: len(public) - _held_out(public)].resident(device)
     size = chunk_size(public.shape, torch.device("cpu"), at_32_pixels=32)

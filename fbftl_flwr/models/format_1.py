@@ -1,38 +1,14 @@
-"""Finding where someone else's classifier stops being a backbone."""
+"""How runs in format 1 cut a classifier after its last map, which their stored models need."""
 
-import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fbftl_flwr.models.bare import FLAT_MAP_ADVICE, MapOutput
+from fbftl_flwr.models.whole_backbone import is_map
 from fbftl_flwr.runtime.errors import InputError, brief
-
-FLAT_MAP_ADVICE = (
-    "ends in a 1x1 map on images of this size, where Grad-CAM is flat; raise model.input_size, "
-    "or use a model with fewer strides"
-)
-MAX_PREFIX_TOKENS = 8
-
-
-class MapOutput(nn.Module):
-    """Presents a network's last features as (batch, channels, height, width)."""
-
-    def __init__(self, inner: nn.Module) -> None:
-        super().__init__()
-        self.inner = inner
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        output: Any = getattr(self.inner, "forward_features", self.inner)(inputs)
-        features: Tensor = output["map"] if isinstance(output, dict) else output
-        if features.ndim == 3:  # A transformer's tokens: the patches come last.
-            side = math.isqrt(features.shape[1])
-            return features[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)  # type: ignore[no-any-return]
-        if getattr(self.inner, "output_fmt", None) == "NHWC":
-            return features.permute(0, 3, 1, 2)
-        return features
 
 
 def cut_off_head(network: nn.Module, input_shape: Sequence[int], name: str) -> nn.Module:
@@ -79,8 +55,7 @@ def _is_map(value: object) -> bool:
     if not isinstance(value, Tensor):
         return False
     if value.ndim == 3:
-        side = math.isqrt(value.shape[1])
-        return side > 1 and value.shape[2] > 1 and value.shape[1] - side**2 <= MAX_PREFIX_TOKENS
+        return is_map(value)
     return value.ndim == 4 and value.shape[2] == value.shape[3] > 1
 
 
