@@ -262,6 +262,7 @@ WRAPPERS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*reads replies before they are checked")
 @pytest.mark.parametrize("rounds", [1, 3])
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_pretraining_runs_once_a_start_inside_any_wrapper(wrapper, rounds, empty_cache):
@@ -285,5 +286,8 @@ def test_noise_on_a_backbone_that_clients_will_never_get_is_refused(empty_cache)
     frozen = FrozenBackbone(RobustFedAvg(fraction_evaluate=0.0))
     strategy = flower.DifferentialPrivacyClientSideFixedClipping(frozen, 1.0, 5.0, 2)
     start = to_record({"backbone.w": np.zeros(1), "head.w": np.zeros(1)})
-    with pytest.raises(RunError, match="put FrozenBackbone outside"):
+    with (
+        pytest.warns(UserWarning, match=r"write Robust\(Differential"),
+        pytest.raises(RunError, match="put FrozenBackbone outside"),
+    ):
         strategy.start(adding_one(), start, num_rounds=2)

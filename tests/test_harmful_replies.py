@@ -12,7 +12,7 @@ from fbftl_flwr import InputError
 from fbftl_flwr import aggregators as rules
 from fbftl_flwr.aggregators import Updates
 from fbftl_flwr.aggregators.base import minimum_updates
-from fbftl_flwr.aggregators.mean import at_most_a_third
+from fbftl_flwr.aggregators.rfa import at_most_a_third
 from fbftl_flwr.engines.local import LocalGrid
 from fbftl_flwr.strategies import LegacyRobustFedAvg, RobustFedAvg
 from fbftl_flwr.wire.records import to_record

@@ -1,11 +1,16 @@
-"""What both strategies need so that apps can subclass them as they subclass Flower's."""
+"""What our strategies need so that apps can subclass them as they subclass Flower's."""
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, Self
+
+from flwr.server import ClientManager
+from flwr.serverapp import Grid
 
 from fbftl_flwr.aggregators.base import Aggregator
 from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.strategies.nesting import strategies_in
 from fbftl_flwr.wire.combine import Combiner, RoundRecord
 
 
@@ -27,6 +32,15 @@ class DropIn:
     def aggregator(self, rule: Aggregator) -> None:
         self.combiner.aggregator = rule
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy has its own memory, and shares the connections and the server's data."""
+        held = [value for each in strategies_in(self) for value in vars(each).values()]
+        shared = [value for value in held if isinstance(value, Grid | ClientManager)]
+        memo.update({id(each): each for each in (*shared, *self._round_sent, self.combiner.server)})
+        copy = memo[id(self)] = object.__new__(type(self))
+        vars(copy).update(deepcopy(vars(self), memo))
+        return copy
+
 
 def refuse_hidden_methods(cls: type, ours: type, flowers: type, replaced: Collection[str]) -> None:
     """Our `replaced` methods do not call `super()`, so a later base's would silently never run."""
@@ -34,7 +48,7 @@ def refuse_hidden_methods(cls: type, ours: type, flowers: type, replaced: Collec
         if hidden := [name for name in replaced if name in vars(base)]:
             raise InputError(
                 f"{cls.__name__} cannot combine {ours.__name__} with {base.__name__}, whose "
-                f"{hidden[0]} would never run; inherit from only one of them"
+                f"{hidden[0]} would never run; write Robust({base.__name__}(...), rule) instead"
             )
 
 

@@ -8,6 +8,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
+from fbftl_flwr.strategies.nesting import strategies_in
 from fbftl_flwr.strategies.wrapper import StrategyWrapper
 
 
@@ -76,8 +77,4 @@ def _refill(record: ArrayRecord, arrays: dict[str, Array]) -> None:
 
 def pretrainings_in(strategy: Strategy) -> list[Pretraining]:
     """Outermost first, through any wrapper that keeps its strategy in an attribute."""
-    strategies = [strategy]
-    for outer in strategies:
-        held = [value for value in vars(outer).values() if isinstance(value, Strategy)]
-        strategies += [inner for inner in held if inner not in strategies]
-    return [each for each in strategies if isinstance(each, Pretraining)]
+    return [each for each in strategies_in(strategy) if isinstance(each, Pretraining)]

@@ -2,30 +2,33 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
-from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
-from fbftl_flwr.aggregators.base import Aggregator, Server, minimum_updates
+from fbftl_flwr.aggregators.base import Aggregator, Server
 from fbftl_flwr.aggregators.mean import Mean
 from fbftl_flwr.runtime.errors import InputError, RunError
 from fbftl_flwr.runtime.seeding import derive_rng
 from fbftl_flwr.strategies.drop_in import DropIn, record_configuring, refuse_hidden_methods
+from fbftl_flwr.strategies.message_replies import (
+    MetricsFn,
+    combine_metrics,
+    merged_metrics,
+    read_replies,
+    sampled_nodes,
+    usable_evaluations,
+)
+from fbftl_flwr.strategies.privacy import check_enclosing_wrappers
 from fbftl_flwr.wire.buffers import find_buffers
-from fbftl_flwr.wire.checks import BadReplyError, check_count
-from fbftl_flwr.wire.combine import Combiner, Reply
-from fbftl_flwr.wire.failures import describe_failure
-from fbftl_flwr.wire.metrics import average_metrics, call_guarded
+from fbftl_flwr.wire.combine import Combiner
 from fbftl_flwr.wire.protocol import ROUND
 from fbftl_flwr.wire.records import from_record, to_record
 
 log = logging.getLogger(__name__)
-
-MetricsFn = Callable[[list[RecordDict], str], MetricRecord]
 
 
 class RobustFedAvg(DropIn, FedAvg):
@@ -83,12 +86,13 @@ class RobustFedAvg(DropIn, FedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        check_enclosing_wrappers(self, self.combiner)
         self._round_start, self._round_sent = arrays, []
         if self.fraction_train == 0.0:
             return []
         if arrays:
             find_buffers(arrays, self.combiner.buffers)  # Refuses a wrong list before any training.
-        needed = max(minimum_updates(self.combiner.aggregator), self.combiner.min_replies or 1)
+        needed = self.combiner.fewest_replies
         connected = self._wait(grid, max(self.min_train_nodes, needed))
         size = max(int(len(connected) * self.fraction_train), self.min_train_nodes)
         if size < needed:
@@ -103,25 +107,16 @@ class RobustFedAvg(DropIn, FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        check_enclosing_wrappers(self, self.combiner)
         replies, sent = list(replies), self._round_sent
         if not replies and not sent:
             return None, None
-        # The SuperLink answers for a dead node under its own id, so go by the message answered.
-        asked = {message.metadata.message_id: message.metadata.dst_node_id for message in sent}
-        contents, parsed = {}, []
-        for message in replies:
-            sender, answered = message.metadata.src_node_id, message.metadata.reply_to_message_id
-            if message.has_error():
-                sender = asked.get(answered, sender) if answered else sender
-                parsed.append(Reply(sender, error=describe_failure(message.error)))
-            else:
-                contents[sender] = message.content
-                arrays = self._encoded_arrays(message.content)
-                parsed.append(Reply(sender, arrays, self._count(message.content)))
-        sampled = [message.metadata.dst_node_id for message in sent]
-        sampled = sampled or [int(reply.sender) for reply in parsed]
+        parsed = read_replies(replies, sent, self.arrayrecord_key, self._count)
+        contents = {
+            each.metadata.src_node_id: each.content for each in replies if each.has_content()
+        }
         start = from_record(self._round_start or ArrayRecord())
-        model = self.combiner.combine(server_round, start, sampled, parsed)
+        model = self.combiner.combine(server_round, start, sampled_nodes(sent, parsed), parsed)
         counts = self.combiner.history[-1].counts
         accepted = [contents[int(node)] for node in counts]
         metrics = self._combine_metrics(accepted, list(counts.values()), self.train_metrics_aggr_fn)
@@ -139,19 +134,9 @@ class RobustFedAvg(DropIn, FedAvg):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        contents, counts = [], []
-        for message in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
-            try:
-                if message.has_error():
-                    raise BadReplyError(describe_failure(message.error))
-                if count := check_count(self._count(message.content)):
-                    contents.append(message.content)
-                    counts.append(count)
-            except BadReplyError as error:
-                sender = message.metadata.src_node_id
-                log.warning("Round %d: left out %d's evaluation: %s", server_round, sender, error)
-        capped = self.combiner.capped(counts).tolist() if counts else []
-        return self._combine_metrics(contents, capped, self.evaluate_metrics_aggr_fn)
+        usable, counts = usable_evaluations(server_round, replies, self._count, self.combiner)
+        contents = [message.content for message in usable]
+        return self._combine_metrics(contents, counts, self.evaluate_metrics_aggr_fn)
 
     def _wait(self, grid: Grid, needed: int) -> list[int]:
         needed = max(needed, self.min_available_nodes)
@@ -182,33 +167,11 @@ class RobustFedAvg(DropIn, FedAvg):
         content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: config})
         return list(self._construct_messages(content, [connected[i] for i in chosen], kind))
 
-    def _encoded_arrays(self, content: RecordDict) -> dict[str, bytes] | None:
-        records = dict(content.array_records)
-        record = records.popitem()[1] if len(records) == 1 else records.get(self.arrayrecord_key)
-        return None if record is None else {name: array.data for name, array in record.items()}
-
     def _count(self, content: RecordDict) -> object:
-        return _merged_metrics(content).get(self.weighted_by_key)
+        return merged_metrics(content).get(self.weighted_by_key)
 
     def _combine_metrics(
         self, contents: list[RecordDict], counts: list[float], function: MetricsFn
     ) -> MetricRecord | None:
-        if not contents:
-            return None
-        key = self.weighted_by_key
-        if function is aggregate_metricrecords:
-            reports = [_merged_metrics(content) for content in contents]
-            averages = average_metrics(reports, counts, robust=self.combiner.robust)
-            averages.pop(key, None)
-            return MetricRecord(averages)
-        for content, count in zip(contents, counts, strict=True):
-            for record in content.metric_records.values():
-                if record.get(key, count) != count:
-                    record[key] = count
-        return call_guarded(function, contents, key)
-
-
-def _merged_metrics(content: RecordDict) -> dict[str, object]:
-    return {
-        name: value for record in content.metric_records.values() for name, value in record.items()
-    }
+        key, robust = self.weighted_by_key, self.combiner.robust
+        return combine_metrics(contents, counts, function, key, robust=robust)

@@ -5,7 +5,7 @@ import math
 import secrets
 import statistics
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,6 +34,9 @@ log = logging.getLogger(__name__)
 # Checking a smaller model is mostly Python, which threads do not speed up.
 THREADED_VALUES = 10**6
 
+# Takes a reply's arrays and the model, and raises `BadReplyError`.
+FurtherCheck = Callable[[Arrays, Arrays], None]
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -41,6 +44,7 @@ class Reply:
     arrays: Mapping[str, bytes] | None = None
     count: object = None
     error: str | None = None
+    fault: str | None = None  # A reason to reject it that the caller has found.
 
 
 @dataclass
@@ -102,6 +106,10 @@ class Combiner:
         """Under the plain mean, buffers and metrics are plain means too, as they are in Flower."""
         return not isinstance(self.aggregator, Mean)
 
+    @property
+    def fewest_replies(self) -> int:
+        return max(minimum_updates(self.aggregator), self.min_replies or 1)
+
     def layout(self, model: Arrays, integers: Collection[str]) -> Layout:
         """The trainable arrays. Integer arrays are buffers whatever the list says."""
         buffers = find_buffers(model, self.buffers).union(integers)
@@ -114,6 +122,32 @@ class Combiner:
         """The lower median, since the mean of two middle counts can be inflated by one of them."""
         return np.minimum(counts, self.count_cap * statistics.median_low(counts))
 
+    def screen(
+        self,
+        server_round: int,
+        model: Arrays,
+        sampled: Sequence[Sender],
+        replies: Sequence[Reply],
+        *,
+        cap_counts: bool = True,
+        further_check: FurtherCheck | None = None,
+    ) -> tuple[Arrays, dict[Sender, Arrays]]:
+        """Begin the round's record. Returns the model in the replies' form, and the good ones."""
+        record = RoundRecord(server_round, sorted(sampled))
+        self.history.append(record)
+        accepted = self._check_each(record, model, replies, further_check)
+        clients = len(replies) + len(record.missing)
+        if 2 * len(record.rejected) > clients:
+            model = self._model_of_replies(model, replies, clients)
+            record.rejected, record.counts, record.abstained = {}, {}, []
+            accepted = self._check_each(record, model, replies, further_check)
+        for sender, reason in record.faults.items():
+            log.warning("Round %d: left out client %s: %s", server_round, sender, reason)
+        self._require_quorum(record, len(accepted))
+        if cap_counts:
+            self._cap(record)
+        return model, accepted
+
     def combine(
         self,
         server_round: int,
@@ -123,20 +157,16 @@ class Combiner:
         *,
         cap_counts: bool = True,
     ) -> Arrays:
-        record = RoundRecord(server_round, sorted(sampled))
-        self.history.append(record)
-        accepted = self._screen(record, model, replies)
-        clients = len(replies) + len(record.missing)
-        if 2 * len(record.rejected) > clients:
-            model = self._model_of_replies(model, replies, clients)
-            record.rejected, record.counts, record.abstained = {}, {}, []
-            accepted = self._screen(record, model, replies)
-        for sender, reason in record.faults.items():
-            log.warning("Round %d: left out client %s: %s", server_round, sender, reason)
-        self._require_quorum(record, len(accepted))
+        model, accepted = self.screen(server_round, model, sampled, replies, cap_counts=cap_counts)
+        return self.run_rule(model, accepted)
+
+    def run_rule(self, model: Arrays, accepted: dict[Sender, Arrays]) -> Arrays:
+        """The next model, from what `screen` has just returned."""
+        record = self.history[-1]
+        server_round = record.round
         model, integers = follow_types(model, list(accepted.values()))
         layout = self.layout(model, integers)
-        counts = self._weigh(record) if cap_counts else np.array(list(record.counts.values()))
+        counts = np.array(list(record.counts.values()))
         rng = derive_rng(self.seed, "aggregation", server_round)
         layers = [
             Layer(model[name].ravel(), [arrays[name].ravel() for arrays in accepted.values()])
@@ -182,8 +212,12 @@ class Combiner:
             for name, shape in shapes.items()
         }
 
-    def _screen(
-        self, record: RoundRecord, model: Arrays, replies: Sequence[Reply]
+    def _check_each(
+        self,
+        record: RoundRecord,
+        model: Arrays,
+        replies: Sequence[Reply],
+        further_check: FurtherCheck | None,
     ) -> dict[Sender, Arrays]:
         times = Counter(reply.sender for reply in replies)
         record.missing = [sender for sender in record.sampled if sender not in times]
@@ -192,8 +226,14 @@ class Combiner:
             try:
                 if times[reply.sender] > 1:
                     raise BadReplyError("more than one reply")
-                count = check_count(reply.count)
-                return (check_arrays(reply.arrays, model), count) if count else None
+                if not (count := check_count(reply.count)):
+                    return None
+                arrays = check_arrays(reply.arrays, model)
+                if reply.fault:
+                    raise BadReplyError(reply.fault)
+                if further_check:
+                    further_check(arrays, model)
+                return arrays, count
             except BadReplyError as error:
                 return error
 
@@ -225,7 +265,7 @@ class Combiner:
             f"takes {needed} ({'; '.join(causes) or 'too few clients were sampled'})"
         )
 
-    def _weigh(self, record: RoundRecord) -> Floats:
+    def _cap(self, record: RoundRecord) -> None:
         counts = self.capped(list(record.counts.values()))
         for (sender, claimed), count in zip(record.counts.items(), counts.tolist(), strict=True):
             if count < claimed:
@@ -235,7 +275,6 @@ class Combiner:
                     *(record.round, sender, claimed, count),
                 )
             record.counts[sender] = count
-        return counts
 
     def _check_output(self, combined: Combined, updates: Updates) -> None:
         name = type(self.aggregator).__name__

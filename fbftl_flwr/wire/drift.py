@@ -6,6 +6,7 @@ Flower's `FedAvg` never compares the two, so working apps differ in types, names
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,12 @@ def agreed_shapes(
     return next((dict(form) for form, votes in forms.items() if 2 * votes > clients), {})
 
 
+def agreed_type(name: str, model: Arrays, replies: Sequence[Arrays]) -> np.dtype[Any]:
+    """The type that most replies give this array; otherwise the model's."""
+    dtype, votes = Counter(arrays[name].dtype for arrays in replies).most_common(1)[0]
+    return dtype if 2 * votes > len(replies) else model[name].dtype
+
+
 def follow_types(model: Arrays, replies: Sequence[Arrays]) -> tuple[Arrays, set[str]]:
     """The model in types that can hold most replies' values, and the names of integer arrays.
 
@@ -31,9 +38,7 @@ def follow_types(model: Arrays, replies: Sequence[Arrays]) -> tuple[Arrays, set[
     """
     widened, integers = dict(model), set()
     for name, array in model.items():
-        dtype, votes = Counter(arrays[name].dtype for arrays in replies).most_common(1)[0]
-        if 2 * votes <= len(replies):
-            dtype = array.dtype
+        dtype = agreed_type(name, model, replies)
         if dtype.kind != "f":
             integers.add(name)
         elif dtype != array.dtype:

@@ -46,7 +46,7 @@ def play(strategy, model, contents, number=1):
     sent = strategy.configure_train(number, to_record(model), ConfigRecord(), grid)
     answers = [(contents[message.metadata.dst_node_id], message) for message in sent]
     replies = [Message(body, reply_to=message) for body, message in answers if body is not None]
-    arrays, metrics = strategy.aggregate_train(number, reversed(replies))
+    arrays, metrics = strategy.aggregate_train(number, replies[::-1])
     return from_record(arrays), metrics
 
 
