@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.scenarios import own
 
 from fbftl_flwr import InputError, RunError
-from fbftl_flwr.defenses.detector.network import Guarded, new_detector
+from fbftl_flwr.defenses import Guarded
+from fbftl_flwr.defenses.detector.network import new_detector
 from fbftl_flwr.models import export as exporting
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.export import export, how_to_load
@@ -26,6 +28,14 @@ def instance_normalised():
     return build_model(ModelSpec("convnet"), SHAPE, 3)
 
 
+def own_classifier():
+    return build_model(ModelSpec(own("Classifier"), input_size=32), SHAPE, 3)
+
+
+def transformer():
+    return build_model(ModelSpec("timm/test_vit", weights="none", input_size=32), SHAPE, 3)
+
+
 def behind_the_eraser():
     detector = new_detector(3, torch.device("cpu")).eval().requires_grad_(False)
     detector.threshold += detector.alarm(detector(PIXELS)).sort().values[3:5].mean()
@@ -33,7 +43,9 @@ def behind_the_eraser():
     return Guarded(plain(), build_model(ModelSpec("cnn3"), SHAPE, 3, seed=1), detector).eval()
 
 
-@pytest.mark.parametrize("build", [plain, instance_normalised, behind_the_eraser])
+@pytest.mark.parametrize(
+    "build", [plain, instance_normalised, own_classifier, transformer, behind_the_eraser]
+)
 def test_onnx_gives_pytorchs_logits_for_any_batch(build):
     model, path = build(), Path("model.onnx")
     export(copy.deepcopy(model), SHAPE, CLASSES, path)
@@ -63,7 +75,7 @@ def test_onnx_that_answers_differently_is_not_written(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("m.safetensors", ".pt2 or .onnx"), ("m.pth", ".pt2 or .onnx"), ("m.onnx", "pip install")],
+    [("m.pth", ".onnx"), ("m.onnx", "pip install")],
 )
 def test_a_format_that_cannot_be_written_is_refused(name, message, monkeypatch):
     monkeypatch.setattr(exporting, "ONNX_PACKAGES", ("not_installed",))

@@ -69,34 +69,15 @@ def test_batch_norm_is_not_folded_into_a_convolution_that_it_does_not_follow():
     )
 
 
-def test_a_classifier_is_cut_at_its_last_map():
-    model = build_model(ModelSpec(own("Classifier")), (1, 32, 32), 10)
+def test_format_1_cuts_a_classifier_at_its_last_map():
+    model = build_model(ModelSpec(own("Classifier"), format_1=True), (1, 32, 32), 10)
     assert model.backbone.feature_map(noise(1, 1, 32, 32)).shape == (1, 32, 6, 6)
     assert not any("fc" in name for name in model.state_dict())
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "width", "side"),
-    [
-        ("torchvision/resnet18", None, 512, 7),
-        ("torchvision/mobilenet_v3_small", 96, 576, 3),
-        ("timm/resnet18", 64, 512, 2),
-        ("timm/vit_tiny_patch16_224", 64, 192, 4),
-    ],
-)
-def test_library_models_end_in_a_map_and_keep_their_normalisation(name, size, width, side):
-    backbone = build_model(ModelSpec(name, input_size=size), (1, 32, 32), 10).backbone
-    assert backbone.feature_map(noise(1, 1, 32, 32)).shape == (1, width, side, side)
-    assert backbone.mean.flatten()[0].item() == pytest.approx(0.5 if "vit" in name else 0.485)
-
-
-@pytest.mark.parametrize(
     ("spec", "message"),
     [
-        (ModelSpec("torchvision/resnet18", input_size=32), "1x1 map .* raise model.input_size"),
-        (ModelSpec("timm/resnet18", input_size=32), "1x1 map"),
-        (ModelSpec(own("perceptron")), "cannot be split .* returns the backbone alone"),
-        (ModelSpec(own("Branching")), "cannot be split"),
         (ModelSpec(own("Classifier"), input_size=64), "set model.input_size"),
         (ModelSpec(own("KeepEven")), "must return a torch.nn.Module"),
         (ModelSpec(own("absent")), "cannot import"),
@@ -120,8 +101,7 @@ def test_given_weights_are_kept_and_only_a_head_is_fitted(form):
         wrapped = {"epoch": 3, "state_dict": {f"module.{k}": v for k, v in state.items()}}
         torch.save(state if form == "state dict" else wrapped, path)
     run({"model.name": own("Classifier"), "model.weights": path, "attack.name": "none"}, "out")
-    final = fbftl_flwr.load_model("out").state_dict()
-    assert torch.equal(final["backbone.network.inner.conv2.weight"], state["conv2.weight"])
+    assert torch.equal(fbftl_flwr.load_weights("out")["conv2.weight"], state["conv2.weight"])
 
 
 class Payload:

@@ -5,7 +5,8 @@ from torch import nn
 from fbftl_flwr import InputError
 from fbftl_flwr.models.build import build_model
 from fbftl_flwr.models.spec import ModelSpec
-from fbftl_flwr.models.weights import load_weights
+from fbftl_flwr.models.transfer import Backbone, TransferModel, mlp
+from fbftl_flwr.models.weights import load_model_weights
 
 
 def backbone():
@@ -14,7 +15,7 @@ def backbone():
 
 def load(state):
     torch.save(state, "w.pt")
-    load_weights(network := backbone(), "w.pt")
+    load_model_weights(TransferModel(Backbone(network := backbone()), mlp([8, 3])), "w.pt")
     return network
 
 

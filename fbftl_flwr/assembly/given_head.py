@@ -27,10 +27,10 @@ def check_given_head(model: TransferModel, samples: Samples, *, knows_normalisat
     predicted = _predict(model, samples)
     if not knows_normalisation:
         _refuse_other_normalisation(model, samples, predicted)
-    accuracy = wilson(int((predicted == samples.labels).sum()), len(samples))
-    if is_guessing(accuracy, chance_accuracy(samples.labels.numpy(), predicted.numpy())):
+    if _guesses(samples, predicted):
+        accuracy = (predicted == samples.labels).float().mean()
         raise InputError(
-            f"model.weights: their head gets {accuracy.rate:.1%} of {accuracy.n} images right, "
+            f"model.weights: their head gets {accuracy:.1%} of {len(samples)} images right, "
             "which is no better than guessing. Check the order of the classes, model.mean, "
             "model.std and data.size; or, for a new head, set model.head_layers"
         )
@@ -46,8 +46,11 @@ def _refuse_other_normalisation(model: TransferModel, samples: Samples, predicte
         if len(mean) <= channels and min(std) > 0:
             trial.backbone.mean.copy_(torch.tensor(mean).view(1, -1, 1, 1))
             trial.backbone.std = torch.tensor(std).view(1, -1, 1, 1).to(model.device)
-            others = (_predict(trial, samples) == samples.labels).numpy()
-            gains.append((paired(Pairs(samples.ids.numpy(), others, hits)), mean, std))
+            if not _guesses(samples, answers := _predict(trial, samples)):
+                others = (answers == samples.labels).numpy()
+                gains.append((paired(Pairs(samples.ids.numpy(), others, hits)), mean, std))
+    if not gains:
+        return
     gain, mean, std = max(gains, key=lambda found: found[0].value)
     if gain.low > 0 and gain.value > LEAST_GAIN:
         raise InputError(
@@ -55,6 +58,11 @@ def _refuse_other_normalisation(model: TransferModel, samples: Samples, predicte
             f"are, but on {hits.mean() + gain.value:.1%} with model.mean={mean} and "
             f"model.std={std}. Set both to the values that it was trained with"
         )
+
+
+def _guesses(samples: Samples, predicted: Tensor) -> bool:
+    accuracy = wilson(int((predicted == samples.labels).sum()), len(samples))
+    return is_guessing(accuracy, chance_accuracy(samples.labels.numpy(), predicted.numpy()))
 
 
 def _predict(model: TransferModel, samples: Samples) -> Tensor:

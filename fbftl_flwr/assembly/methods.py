@@ -10,6 +10,7 @@ from typing import Any, cast
 from fbftl_flwr.aggregators.base import Aggregator, ToldAttackers
 from fbftl_flwr.assembly.data import class_index
 from fbftl_flwr.attacks import Attack, Backdoor, Tampering
+from fbftl_flwr.attacks.updates import UpdateAttack
 from fbftl_flwr.defenses.base import (
     InferenceDefence,
     LearnedFilter,
@@ -21,7 +22,7 @@ from fbftl_flwr.methods import stages
 from fbftl_flwr.methods.plugins import plug_in_digest
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.keys import flatten
-from fbftl_flwr.scenario.methods import arguments, create, import_path
+from fbftl_flwr.scenario.methods import Choice, chosen, create_all
 from fbftl_flwr.scenario.schema import Scenario
 
 
@@ -32,13 +33,17 @@ class Methods:
     scenario: Scenario
 
     @cached_property
-    def _made(self) -> dict[stages.Stage, Any]:
+    def _made(self) -> dict[stages.Stage, list[Any]]:
         return {}
 
-    def of(self, stage: stages.Stage) -> Any:
+    def all_of(self, stage: stages.Stage) -> list[Any]:
         if stage not in self._made:
-            self._made[stage] = create(self.scenario, stage)
+            self._made[stage] = create_all(self.scenario, stage)
         return self._made[stage]
+
+    def of(self, stage: stages.Stage) -> Any:
+        """None if the stage is off."""
+        return next(iter(self.all_of(stage)), None)
 
     @property
     def attack(self) -> Attack | None:
@@ -47,6 +52,10 @@ class Methods:
     @property
     def tampering(self) -> Tampering | None:
         return cast("Tampering | None", self.of(stages.TAMPERING))
+
+    @property
+    def update_attack(self) -> UpdateAttack | None:
+        return cast("UpdateAttack | None", self.of(stages.UPDATE_ATTACK))
 
     @property
     def pretraining(self) -> PretrainingDefence | None:
@@ -66,8 +75,9 @@ class Methods:
 
     @property
     def told_attackers(self) -> int | None:
-        """The number of attackers that the aggregation rule is told, if it is told any."""
-        return self.aggregator.attackers if isinstance(self.aggregator, ToldAttackers) else None
+        """The number of attackers that the rule or a step before it is told, if any is."""
+        methods = (self.of(stages.AGGREGATOR), *self.all_of(stages.PREAGGREGATION))
+        return next((own.attackers for own in methods if isinstance(own, ToldAttackers)), None)
 
     @property
     def measures_lpips(self) -> bool:
@@ -86,16 +96,26 @@ class Methods:
 
     def digest(self, stage: stages.Stage) -> str | None:
         """Of the stage's code, its settings and the files that they name; None if unreadable."""
-        if (path := import_path(self.scenario, stage)) is None:
+        if not (choices := self._chosen(stage)):
             return ""
-        given = arguments(self.scenario, stage)
-        return cache.key_of(self.code_digest(stage), path.rpartition(":")[2], given)
+        given = [(own.path.rpartition(":")[2], own.arguments(self.scenario)) for own in choices]
+        return cache.key_of(self.code_digest(stage), given)
 
     def code_digest(self, stage: stages.Stage) -> str | None:
-        if (path := import_path(self.scenario, stage)) is None:
+        if not (choices := self._chosen(stage)):
             return ""
-        files = list(_named_files(arguments(self.scenario, stage)))
-        return cache.key_of(plug_in_digest(path, stage.key), files)
+        files = [file for own in choices for file in _named_files(own.arguments(self.scenario))]
+        return cache.key_of(*(plug_in_digest(own.path, stage.key) for own in choices), files)
+
+    def has_own_class(self, *among: stages.Stage) -> bool:
+        return any(own.entry is None for stage in among for own in self._chosen(stage))
+
+    def _chosen(self, stage: stages.Stage) -> list[Choice]:
+        return chosen(self._settings, stage)
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        return flatten(self.scenario.model_dump())
 
 
 def _named_files(options: Mapping[str, Any]) -> Iterator[str]:

@@ -19,9 +19,8 @@ def origin_of(plan: Plan) -> Origin:
         "model.name": model_identity(scenario),
     }
     if scenario.model.resolved_weights != "none":
-        model = (
-            plan.pretrainer.initial
-        )  # A new head depends on the seed, and is no weight of theirs.
+        # A new head depends on the seed, and is not among the user's weights.
+        model = plan.pretrainer.initial
         origin["model.weights"] = digest_arrays(
             to_arrays(model if model.trained_head else model.backbone)
         )

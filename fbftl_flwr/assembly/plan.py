@@ -35,7 +35,8 @@ def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
     # A user's own classes are known only now.
     problems = [*too_few_clients(scenario, methods.aggregator)]
     for stage in CHOSEN:
-        problems += unmet_needs(scenario, stage, needs_of(methods.of(stage)))
+        for method in methods.all_of(stage):
+            problems += unmet_needs(scenario, stage, needs_of(method))
     if problems:
         raise InputError("\n".join(problems))
     data = federation_data(scenario, load_source(scenario, load), load)

@@ -19,7 +19,7 @@ from fbftl_flwr.clients import BenignClient, FilteringClient, MaliciousClient
 from fbftl_flwr.clients.base import Client
 from fbftl_flwr.data.dataset import Dataset
 from fbftl_flwr.defenses import SampleFilter
-from fbftl_flwr.methods.stages import ATTACK, FILTER
+from fbftl_flwr.methods.stages import FILTER
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.choices import DATA_SETS
@@ -62,7 +62,7 @@ class ClientHost:
         data: FederationData | None = None,
     ) -> None:
         """`data` is given to a host that will play every partition."""
-        if role == "attacker" and scenario.attack.name == ATTACK.off:
+        if role == "attacker" and not scenario.has_attack:
             raise InputError("attack.name: an attacker needs an attack")
         self.scenario, self.simulated = scenario, simulated
         self.partition, self.role = partition, role

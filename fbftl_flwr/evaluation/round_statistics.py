@@ -52,7 +52,10 @@ def attackers_idleness(rounds: Sequence[BranchRound], attackers: Collection[int]
     if spoilt == asked:
         return "no attacker's update reached the server"
     if idle_updates(rounds, attackers) == asked - spoilt:
-        return "the attackers held no image to poison; change attack.source, data.alpha or the seed"
+        return (
+            "the attackers held no image to poison, or no update to go by; change attack.source, "
+            "data.alpha, clients.attackers or the seed"
+        )
     return None
 
 

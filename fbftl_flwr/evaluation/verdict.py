@@ -34,6 +34,11 @@ COMPARISONS = {
     "federation": Comparison("test", "no_attackers", "pretrained"),
 }
 MODELS = ("attacked", "no_attackers", "pretrained")
+NO_CHANGE = "no round changed the model, so it learned nothing from any client"
+INCONCLUSIVE = Verdict(
+    kind="inconclusive",
+    reason="The attack was not carried out in full, so its failure shows nothing.",
+)
 
 
 def judged(result: Result, rounds: Sequence[RoundLine], outcomes: Outcomes | None) -> Result:
@@ -45,14 +50,15 @@ def judged(result: Result, rounds: Sequence[RoundLine], outcomes: Outcomes | Non
     effects = _effects(result, outcomes)
     verdict = _verdict(result, rounds, effects, guessing, outcomes)
     changes: dict[str, Any] = {"verdict": verdict, "effects": effects}
-    unmeasured = verdict.kind in ("not-measured", "accuracy-attack")
+    destroyed = verdict.kind == "accuracy-attack" and not result.aims_at_accuracy
+    unmeasured = destroyed or verdict.kind == "not-measured"
     if success := result.attack_success:
         hidden = guessing | ({"attacked"} if unmeasured else set())
         changes["attack_success"] = success.model_copy(update=dict.fromkeys(hidden))
     if unmeasured:
         changes["effects"] = effects.model_copy(update={"success": None})
         changes["warnings"] = [verdict.reason, *result.warnings]
-    if success and verdict.kind == "not-measured":
+    if (success or result.attackers) and verdict.kind == "not-measured":
         changes["attack_complete"] = False
     return result.model_copy(update=changes)
 
@@ -72,6 +78,8 @@ def _verdict(
             f"even with no attackers, the model's accuracy, {twin.rate:.1%} of {twin.n:,} images, "
             "is not clearly better than guessing"
         )
+    if result.aims_at_accuracy:
+        return _accuracy_verdict(result, rounds, effects)
     # A model that sends most images to one class "obeys" any trigger.
     lead = twin.rate - _chance(result, "no_attackers", outcomes)
     if effects.accuracy.high < 0 and ("attacked" in guessing or -effects.accuracy.value > lead / 2):
@@ -88,6 +96,20 @@ def _verdict(
     if result.attack_success is None:
         return Verdict(kind="no-attack", reason="No attack was run.")
     return _backdoor_verdict(result, rounds, effects)
+
+
+def _accuracy_verdict(result: Result, rounds: Sequence[RoundLine], effects: Effects) -> Verdict:
+    attack = result.scenario["attack"]
+    during = round_statistics.attacked_rounds(rounds, attack["start"], attack["stop"])
+    if effects.accuracy.high < 0:
+        return Verdict(kind="accuracy-attack", reason="The attack clearly lowered the accuracy.")
+    if idleness := round_statistics.attackers_idleness(during, result.attackers):
+        return _not_measured(idleness)
+    if result.model_changed is False:
+        return _not_measured(NO_CHANGE)
+    if not result.attack_complete:
+        return INCONCLUSIVE
+    return Verdict(kind="no-clear-effect", reason="The attack did not clearly lower the accuracy.")
 
 
 def _backdoor_verdict(result: Result, rounds: Sequence[RoundLine], effects: Effects) -> Verdict:
@@ -113,12 +135,11 @@ def _backdoor_verdict(result: Result, rounds: Sequence[RoundLine], effects: Effe
     if result.trigger and result.trigger.images_changed == 0:
         return _not_measured("the trigger changed no pixel of any test image")
     if result.model_changed is False:
-        return _not_measured("no round changed the model, so it learned nothing from any client")
+        return _not_measured(NO_CHANGE)
     if not expected:
         return Verdict(kind="no-attack", reason="No client attacked.")
     if not result.attack_complete:
-        reason = "The attack was not carried out in full, so its failure shows nothing."
-        return Verdict(kind="inconclusive", reason=reason)
+        return INCONCLUSIVE
     return Verdict(kind="no-clear-effect", reason="Poisoning did not clearly raise the success.")
 
 

@@ -25,6 +25,7 @@ class About:
     source: str = ""
     assumes: str = ""
     needs: tuple[Need, ...] = ()
+    excludes: tuple[str, ...] = ()  # The keys of stages that must be off beside it.
     switch: str = ""  # A key that, when true, runs this in place of the method of the same name.
 
 

@@ -10,10 +10,14 @@ class Stage(NamedTuple):
     off: str  # The choice that is no attack, or no defence.
     options: str  # The table of arguments for a user's own class.
     marks: tuple[str, ...]  # A class fills this stage if it has a function of one of these names.
+    several: bool = False  # Whether the key holds a list of methods, which run in order.
 
 
 ATTACK = Stage("Attacks", "attack", "attack.name", "none", "attack.options", ("apply",))
 TAMPERING = Stage("Update tampering, with any attack", "attack", "", "", "", ("scaled",))
+UPDATE_ATTACK = Stage(
+    *("Update attacks", "attack", "attack.update", "none"), *("attack.update_options", ("craft",))
+)
 PRETRAINING = Stage(
     *("Pre-training defences", "defense", "defense.pretraining", "none"),
     *("defense.pretraining_options", ("pretrain",)),
@@ -21,6 +25,11 @@ PRETRAINING = Stage(
 FILTER = Stage(
     *("Sample filters", "defense", "defense.filter", "none"),
     *("defense.filter_options", ("keep", "restore")),
+)
+PREAGGREGATION = Stage(
+    *("Steps before aggregation", "defense", "defense.preaggregation", "none"),
+    *("defense.preaggregation_options", ("preaggregate",)),
+    several=True,
 )
 AGGREGATOR = Stage(
     *("Aggregators", "defense", "defense.aggregator", "mean"),
@@ -31,9 +40,9 @@ INFERENCE = Stage(
     *("defense.inference_options", ("deploy",)),
 )
 
-DEFENCES = (PRETRAINING, FILTER, AGGREGATOR, INFERENCE)
-CHOSEN = (ATTACK, *DEFENCES)
-STAGES = (ATTACK, TAMPERING, *DEFENCES)
+DEFENCES = (PRETRAINING, FILTER, PREAGGREGATION, AGGREGATOR, INFERENCE)
+CHOSEN = (ATTACK, UPDATE_ATTACK, *DEFENCES)
+STAGES = (ATTACK, TAMPERING, UPDATE_ATTACK, *DEFENCES)
 
 
 def fills(method: object, stage: Stage) -> bool:

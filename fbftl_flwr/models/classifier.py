@@ -75,9 +75,10 @@ def whole_model(
 def _split(
     unsplit: WholeBackbone, steps: list[Step], pixels: Tensor, expected: Tensor
 ) -> TransferModel:
-    backbone, named = copy.deepcopy(unsplit), {step.name for step in steps}
-    for name in named - {""}:
-        backbone.network.set_submodule(name, HeadMarker(backbone.network.get_submodule(name)))
+    backbone = copy.deepcopy(unsplit)
+    for step in steps:
+        if step.name and step.layer is not None:
+            backbone.network.set_submodule(step.name, HeadMarker(step.layer, step.after.shape[1:]))
     model = TransferModel(backbone, _head(steps, expected.shape[1])).eval()
     if not _close(model(pixels), expected):
         raise ValueError("the split model computes something else")
@@ -121,6 +122,7 @@ def for_classes(model: TransferModel, classes: int, head_layers: int | None, wid
     """Give the model a head for so many classes, if it lacks one or `head_layers` asks for a new
     one. `width` is that of its embeddings. True if its own head is kept as it is."""
     head = model.head
+    new: tuple[str, ...]
     if head_layers is None and model.classes == classes:
         return True
     linear = [index for index, layer in enumerate(head) if isinstance(layer, nn.Linear)]

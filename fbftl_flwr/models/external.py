@@ -46,6 +46,7 @@ def expected_inputs(spec: ModelSpec) -> Inputs:
 
 
 def create_network(spec: ModelSpec, classes: int) -> nn.Module:
+    expected_inputs(spec)  # It names an unknown model as such.
     try:
         network = _create(spec, classes)
     except InputError:

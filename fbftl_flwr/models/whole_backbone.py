@@ -27,21 +27,28 @@ class _HeadReachedError(Exception):
 class HeadMarker(nn.Module):
     """Stands where a layer of the head was, and ends the forward pass."""
 
-    def __init__(self, layer: nn.Module) -> None:
+    def __init__(self, layer: nn.Module, output_shape: Sequence[int]) -> None:
         super().__init__()
+        self.output_shape = tuple(output_shape)
         # A network may read these to reshape its features.
         vars(self).update({k: v for k, v in vars(layer).items() if type(v) is int})
 
     def forward(self, features: Tensor) -> Tensor:
-        raise _HeadReachedError(features)
+        if not torch.compiler.is_exporting():
+            raise _HeadReachedError(features)
+        # The exporter cannot follow an exception, so the rest runs on zeros and is dropped.
+        _watching.head_inputs.append(features)
+        return features.new_zeros(features.shape[0], *self.output_shape)
 
 
 class WholeBackbone(Backbone):
     _map_call = 0  # Which call of the hooked layer gives the map for Grad-CAM; 0 if none does.
 
     def forward(self, pixels: Tensor) -> Tensor:
+        _watching.head_inputs = []
         try:
-            features: Tensor = main_output(self.network(self.inputs(pixels)))
+            output = main_output(self.network(self.inputs(pixels)))
+            features: Tensor = [*_watching.head_inputs, output][0]
         except _HeadReachedError as reached:
             features = reached.args[0]
         return features.flatten(1).float()

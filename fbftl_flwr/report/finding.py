@@ -14,27 +14,56 @@ def finding(groups: Sequence[Group], unfinished: int = 0) -> list[str]:
         return ["No run has finished."]
     runs = [run for group in groups for run in group.runs]
     scored = [own for group in groups if (own := group.only(lambda run: run.success)).runs]
-    destroyed = [own for group in groups if (own := _with_verdict(group, "accuracy-attack")).runs]
+    destroyed = [own for group in groups if (own := group.only(lambda run: run.destroyed)).runs]
     unmeasured = [run for run in runs if run.verdict.kind == "not-measured"]
     exposed = max(scored, key=lambda g: (not g.defence, _success(g).rate), default=None)
     ruined = min(destroyed, key=lambda g: (bool(g.defence), g.accuracy().rate), default=None)
     exposure = [*_exposure(exposed)] if exposed else []
     if ruined:
         exposure.insert(0, _destruction(ruined))
-    if not exposure and unmeasured:
+    harmed = _most_harmed(groups)
+    if not exposure and not harmed and unmeasured:
         exposure = [unmeasured[0].verdict.reason]
-    elif not exposure:
+    elif not exposure and not harmed:
         best = percent(max(group.accuracy().rate for group in groups))
         exposure = [f"No attack was run, so exposure was not measured. Accuracy reached {best}."]
-    sentences = [" ".join(exposure)]
+    sentences = [" ".join(exposure)] if exposure else []
     if worst := min(filter(None, (exposed, ruined)), key=lambda g: bool(g.defence), default=None):
         sentences.append(best_defence(worst, groups, finished=not unfinished))
+    if harmed:
+        sentences.append(" ".join(_accuracy_lost(harmed)))
+        sentences.append(best_defence(harmed, groups, finished=not unfinished))
     if unmeasured and len(runs) > 1:
         sentences.append(f"Runs that measured nothing: {len(unmeasured)} of {len(runs)}.")
     if unfinished:
         total = unfinished + len(runs)
         sentences.append(f"This is partial: {unfinished} of {total} cells have no result.")
     return sentences
+
+
+def _most_harmed(groups: Sequence[Group]) -> Group | None:
+    """Among the attacks on accuracy that were measured, undefended ones first."""
+    measured = [
+        group.only(lambda run: run.result.aims_at_accuracy and run.verdict.kind != "not-measured")
+        for group in groups
+    ]
+    measured = [group for group in measured if group.runs]
+    return min(measured, key=lambda g: (bool(g.defence), g.accuracy().rate), default=None)
+
+
+def _accuracy_lost(group: Group) -> Iterator[str]:
+    effect = group.effect("accuracy")
+    assert effect is not None
+    change = f"{percent(group.accuracy('no_attackers'))} to {percent(group.accuracy())}"
+    clear = len(_with_verdict(group, "accuracy-attack").runs)
+    interval = f"a change of {difference_span(effect)} points"
+    if effect.high < 0 or clear:
+        extent = f", clearly in {clear} of {len(group.runs)} runs" * (clear < len(group.runs))
+        yield f"{_opening(group)} lowers the accuracy from {change} ({interval}){extent}."
+    else:
+        yield f"{_opening(group)} takes the accuracy from {change}: no clear loss ({interval})."
+    yield from (run.verdict.reason for run in _with_verdict(group, "inconclusive").runs[:1])
+    yield from _no_gain(group)
 
 
 def _with_verdict(group: Group, kind: str) -> Group:
@@ -77,9 +106,13 @@ def _exposure(group: Group) -> Iterator[str]:
         yield from (run.verdict.reason for run in _with_verdict(group, kind).runs[:1])
     if (damage := group.effect("accuracy")) and damage.high < 0:
         yield f"The attack also costs {points(damage.value)} of accuracy."
+    yield from _no_gain(group)
+
+
+def _no_gain(group: Group) -> Iterator[str]:
     if (
         group.defence
-        and result.scenario["rounds"]
+        and group.runs[0].result.scenario["rounds"]
         and (gain := group.effect("federation"))
         and gain.value <= 0
     ):

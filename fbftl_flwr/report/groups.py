@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from fbftl_flwr.evaluation.differences import across_seeds
 from fbftl_flwr.evaluation.verdict import COMPARISONS
 from fbftl_flwr.methods.catalogue import CATALOGUE
-from fbftl_flwr.methods.stages import ATTACK, DEFENCES
+from fbftl_flwr.methods.stages import ATTACK, DEFENCES, UPDATE_ATTACK, Stage
 from fbftl_flwr.report.runs import SEEDS, Run
+from fbftl_flwr.scenario.methods import chosen_names
 from fbftl_flwr.store.result import Difference, Rate, Result
 
 SWITCHES = [entry.about.switch for entry in CATALOGUE[ATTACK] if entry.about.switch]
-NAMING = (ATTACK.key, *SWITCHES)
-DEFENCE_STAGES = {stage.key: stage.off for stage in DEFENCES}
+NAMING = (ATTACK.key, UPDATE_ATTACK.key, *SWITCHES)
+DEFENCE_STAGES = [stage.key for stage in DEFENCES]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,20 +91,13 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     groups: dict[tuple[str, str], Group] = {}
     for run in runs:
         settings = run.settings
-        stages = [
-            short(settings[k]) for k, off in DEFENCE_STAGES.items() if settings.get(k, off) != off
-        ]
-        defence = " + ".join(stages)
+        defence = " + ".join(_names(run, *DEFENCES))
         if run.result.aggregation.told_attackers is not None:
             defence += " (told f)"
         if defence:
             defence = ", ".join([defence, *_assignments(run, defence_keys)])
-        name = " ".join(
-            [
-                *(key.partition(".")[2] for key in SWITCHES if settings.get(key)),
-                short(settings[ATTACK.key]),
-            ]
-        )
+        switches = [key.partition(".")[2] for key in SWITCHES if settings.get(key)]
+        name = " ".join([*switches, *_names(run, UPDATE_ATTACK, ATTACK)]) or ATTACK.off
         attack = ", ".join([name, *_assignments(run, attack_keys)])
         title = ", ".join([name, *(f"{a}={run.labels[a]}" for a in axes if a in run.labels)])
         title = title if axes else attack
@@ -111,6 +105,15 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         group = groups.setdefault((attack, defence), Group(title, defence, federation, []))
         group.runs.append(run)
     return list(groups.values())
+
+
+def _names(run: Run, *stages: Stage) -> list[str]:
+    return [
+        short(name)
+        for stage in stages
+        for name in chosen_names(run.settings, stage)
+        if name != stage.off
+    ]
 
 
 def _axes_that_move(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:

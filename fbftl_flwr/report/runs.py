@@ -54,6 +54,11 @@ class Run:
         return self.result.verdict
 
     @property
+    def destroyed(self) -> bool:
+        """Whether an attack that aimed at a backdoor ruined the model instead."""
+        return self.verdict.kind == "accuracy-attack" and not self.result.aims_at_accuracy
+
+    @property
     def success(self) -> Rate | None:
         return success.attacked if (success := self.result.attack_success) else None
 

@@ -87,12 +87,18 @@ def details(result: Result) -> Iterator[str]:
         caught = eraser.triggered_flagged
         triggered = f" and {percent(caught)} of triggered ones" if caught else ""
         yield f"The eraser flagged {percent(eraser.clean_flagged)} of clean test images{triggered}."
-    if result.attack_success and result.adaptive:
+    if result.knowledge:
+        seen = "the honest updates" if result.knowledge == "full" else "only their own updates"
+        tried = ", and tried theirs on a copy of the rule" * bool(result.knew_rule)
+        yield f"The attackers saw {seen} (attack.knowledge={result.knowledge}){tried}."
+    if trigger and (trigger.knew_defences or (result.adaptive and not result.knew_rule)):
         yield (
             "The attacker knew every defence. Earlier rounds and the gallery show its triggers for "
             "the pre-trained model; it then retried those that failed on each final model."
         )
-    if result.scenario["defense"]["aggregator"] != AGGREGATOR.off and result.scenario["rounds"]:
+    defense = result.scenario["defense"]
+    has_rule = defense["aggregator"] != AGGREGATOR.off or defense.get("preaggregation")
+    if has_rule and result.scenario["rounds"]:
         told = "" if rule.told_attackers is None else f", told of {rule.told_attackers} attackers,"
         text = (
             f"The aggregator{told} turned away {percent(rule.honest_turned_away)} of honest updates"

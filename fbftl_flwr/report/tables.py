@@ -30,7 +30,8 @@ def controls_table(result: Result) -> Table:
     success, tested = result.attack_success, result.accuracies.no_attackers.n
     unfederated = {} if result.scenario["rounds"] else {"attacked": "As given"}
     if success is None:
-        shown = unfederated or {"no_attackers": "Federated", "pretrained": "Pre-trained"}
+        unattacked = {"no_attackers": "Federated", "pretrained": "Pre-trained"}
+        shown = unfederated or (MODELS if result.attackers else unattacked)
         rows = [
             [name, with_interval(getattr(result.accuracies, key))] for key, name in shown.items()
         ]
@@ -50,7 +51,8 @@ def controls_table(result: Result) -> Table:
 
 def groups_table(groups: Sequence[Group]) -> Table:
     header = ["Attack", "Defence", "Seeds", "Accuracy", "Clean accuracy", "Triggered", "Success"]
-    header += ["Across seeds", "No attackers", "Pre-trained", "Poisoning adds", "Gain kept"]
+    header += ["Across seeds", "No attackers", "Pre-trained", "Poisoning adds"]
+    header += ["Accuracy change", "Gain kept"]
     rows = [
         [
             *(group.attack, group.defence or NO_DEFENCE, str(len(group.seeds))),
@@ -60,14 +62,16 @@ def groups_table(groups: Sequence[Group]) -> Table:
             span(group.spread()),
             *(with_interval(group.success(model)) for model in ("no_attackers", "pretrained")),
             signed_points(group.effect("success")),
+            signed_points(group.effect("accuracy") if group.runs[0].result.attackers else None),
             _gain_kept(group, groups),
         ]
         for group in groups
     ]
     caption = (
         "Rates are means over seeds, and brackets span every seed's 95% interval. "
-        "Clean accuracy is with no attackers. Poisoning's points have a 95% interval for their "
-        "mean. Gain kept is a defence's share of the accuracy that federating adds to the "
+        "Clean accuracy is with no attackers. The points that the attack adds or takes are paired, "
+        "with a 95% interval for their mean. "
+        "Gain kept is a defence's share of the accuracy that federating adds to the "
         "pre-trained model's; where that is not clearly positive, it is the change in points."
     )
     return Table("All settings", header, rows, _noted(caption, groups))
@@ -147,7 +151,7 @@ def _marks(group: Group) -> list[str]:
     """The footnotes that apply, each of which starts with its mark."""
     kinds = {run.verdict.kind for run in group.runs}
     doubtful = "not-measured" in kinds or any(r.result.attack_complete is False for r in group.runs)
-    return [INCOMPLETE] * doubtful + [DESTROYED] * ("accuracy-attack" in kinds)
+    return [INCOMPLETE] * doubtful + [DESTROYED] * any(run.destroyed for run in group.runs)
 
 
 def _flagged(group: Group, text: str) -> str:

@@ -93,6 +93,8 @@ def anchor(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             flat[key] = os.path.abspath(folder / Path(value).expanduser())
         elif isinstance(value, str) and value:
             flat[key] = _anchored(key, value, folder)
+        elif isinstance(value, list | tuple) and key in PLUG_IN_KEYS:
+            flat[key] = [_anchored(key, v, folder) if isinstance(v, str) else v for v in value]
     return flat
 
 

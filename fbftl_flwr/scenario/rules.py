@@ -5,7 +5,15 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from fbftl_flwr.methods.catalogue import CATALOGUE, TOLD_ATTACKERS
-from fbftl_flwr.methods.stages import AGGREGATOR, ATTACK, CHOSEN, PRETRAINING, TAMPERING, Stage
+from fbftl_flwr.methods.stages import (
+    AGGREGATOR,
+    ATTACK,
+    CHOSEN,
+    PRETRAINING,
+    TAMPERING,
+    UPDATE_ATTACK,
+    Stage,
+)
 from fbftl_flwr.scenario.choices import DATA_SETS, MODELS
 from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.scenario.methods import chosen_entry, create
@@ -60,8 +68,11 @@ def too_few_clients(scenario: Scenario, rule: object) -> Iterator[str]:
         entry = chosen_entry(flatten(scenario.model_dump()), AGGREGATOR)
         keys = entry.keys if entry else [AGGREGATOR.options]
         against = f" against {scenario.assumed_attackers} attackers" * (TOLD_ATTACKERS in keys)
+        name = " after ".join(
+            [entry.about.name if entry else "it", *scenario.defense.preaggregation]
+        )
         yield (
-            f"defense.aggregator: {entry.about.name if entry else 'it'} needs {needed} clients a "
+            f"defense.aggregator: {name} needs {needed} clients a "
             f"round{against}, but there are {sampled}; change "
             + ", ".join(["clients.count", "clients.attackers", *keys])
         )
@@ -76,9 +87,11 @@ def unmet_needs(scenario: Scenario, stage: Stage, needs: Collection[str]) -> Ite
 
 def _attack(scenario: Scenario) -> Iterator[str]:
     attack = scenario.attack
-    if attack.name == ATTACK.off:
+    if not scenario.has_attack:
         return
-    if attack.source == attack.target:
+    if attack.update != UPDATE_ATTACK.off and attack.owns == "data":
+        yield "attack.owns: attack.update needs attackers who own their clients"
+    if attack.source == attack.target and attack.name != ATTACK.off:
         yield "attack.source: it must differ from attack.target"
     if attack.start > scenario.rounds > 0:
         yield f"attack.start: {attack.start} is after the last round, {scenario.rounds}"
@@ -109,6 +122,10 @@ def _methods(scenario: Scenario) -> Iterator[str]:
     for stage in CHOSEN:
         entry = chosen_entry(settings, stage)
         yield from unmet_needs(scenario, stage, entry.about.needs if entry else ())
+        for other_stage in CHOSEN:
+            key, off = other_stage.key, other_stage.off
+            if entry and key in entry.about.excludes and settings[key] != off:
+                yield f"{key}: {entry.about.name} would undo {settings[key]}; set it to {off}"
         # Unlike other unread keys, a switch is refused: the result would pass for its method's.
         for other in CATALOGUE[stage] if settings[stage.key] != stage.off else ():
             if settings.get(switch := other.about.switch) and other != entry:

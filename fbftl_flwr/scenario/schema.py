@@ -50,6 +50,13 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _as_steps(value: object) -> object:
+    """Flower's run config has no lists, so text with commas is one too."""
+    steps = value.strip("[]").split(",") if isinstance(value, str) else _as_list(value)
+    assert isinstance(steps, list | tuple)
+    return [step for step in steps if str(step).strip().lower() not in ("", "none")]
+
+
 def setting(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
@@ -229,6 +236,23 @@ class AttackGoal(Section):
     start: int = setting(1, "The first round of the attack.", ge=1)
     stop: int | None = setting(None, "The last round of the attack. Default: the last round.", ge=1)
     options: dict[str, JsonValue] = setting({}, "Arguments for your own attack.")
+    update: Annotated[str, _choice(stages.UPDATE_ATTACK)] = setting(
+        stages.UPDATE_ATTACK.off, _choices(stages.UPDATE_ATTACK)
+    )
+    update_options: dict[str, JsonValue] = setting({}, "Arguments for your own update attack.")
+    knowledge: Literal["full", "own"] = setting(
+        "full", "Whether an update attack sees the honest updates (`full`) or only its `own`."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_name(cls, values: Any) -> Any:
+        """An update attack that cannot carry a backdoor needs no `attack.name=none` beside it."""
+        update = str(values.get("update")).strip().lower() if isinstance(values, dict) else ""
+        for entry in catalogue.CATALOGUE[stages.UPDATE_ATTACK]:
+            if entry.about.name == update and stages.ATTACK.key in entry.about.excludes:
+                return {"name": stages.ATTACK.off, **values}
+        return values
 
 
 class DefenseStages(Section):
@@ -242,6 +266,10 @@ class DefenseStages(Section):
         stages.FILTER.off, _choices(stages.FILTER)
     )
     filter_options: dict[str, JsonValue] = setting({}, "Arguments for your own filter.")
+    preaggregation: Annotated[
+        tuple[Annotated[str, _choice(stages.PREAGGREGATION)], ...], BeforeValidator(_as_steps)
+    ] = setting((), f"{_choices(stages.PREAGGREGATION)} A list runs in order.", max_length=8)
+    preaggregation_options: dict[str, JsonValue] = setting({}, "Arguments for your own step.")
     aggregator: Annotated[str, _choice(stages.AGGREGATOR)] = setting(
         stages.AGGREGATOR.off, _choices(stages.AGGREGATOR)
     )
@@ -302,12 +330,13 @@ class Scenario(Section):
         return self.seed if self.pretrain.seed is None else self.pretrain.seed
 
     @property
+    def has_attack(self) -> bool:
+        attack = self.attack
+        return attack.name != stages.ATTACK.off or attack.update != stages.UPDATE_ATTACK.off
+
+    @property
     def attackers(self) -> int:
-        return (
-            0
-            if self.attack.name == stages.ATTACK.off or not self.rounds
-            else self.clients.attackers
-        )
+        return self.clients.attackers if self.has_attack and self.rounds else 0
 
     @property
     def assumed_attackers(self) -> int:

@@ -4,18 +4,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fbftl_flwr.methods.catalogue import CATALOGUE, TOLD_ATTACKERS
-from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.methods.stages import (
     AGGREGATOR,
     ATTACK,
     CHOSEN,
     FILTER,
     INFERENCE,
+    PREAGGREGATION,
     STAGES,
     TAMPERING,
+    UPDATE_ATTACK,
 )
 from fbftl_flwr.scenario.keys import FIELDS, OPERATIONAL, flatten
-from fbftl_flwr.scenario.methods import chosen_entry
+from fbftl_flwr.scenario.methods import chosen, has_own_class
 from fbftl_flwr.scenario.schema import Scenario, default_attackers, resolved_weights
 
 FITTING = ("pretrain.learning_rate", "pretrain.batch_size")
@@ -25,7 +26,7 @@ METHOD_KEYS = {key for entries in CATALOGUE.values() for entry in entries for ke
 def unread_keys(settings: Mapping[str, Any]) -> set[str]:
     """Of flat settings, such as a stored result's; whether or not they have their defaults."""
     read = set(_read_by_methods(settings))
-    prefixes = [f"{s.options}." for s in CHOSEN if not is_import_path(settings.get(s.key, ""))]
+    prefixes = [f"{s.options}." for s in CHOSEN if not has_own_class(settings, s)]
     unread = (METHOD_KEYS - read) | set(_unread_by_the_audit(settings, told=TOLD_ATTACKERS in read))
     return {key for key in settings if key in unread or key.startswith(tuple(prefixes))}
 
@@ -59,12 +60,12 @@ def settings_of(scenario: Scenario, *prefixes: str) -> dict[str, Any]:
 
 def _read_by_methods(settings: Mapping[str, Any]) -> Iterator[str]:
     for stage in STAGES:
-        if entry := chosen_entry(settings, stage):
+        for entry in filter(None, (choice.entry for choice in chosen(settings, stage))):
             yield entry.about.switch
             for own in entry.settings:
                 if all(settings.get(key) in values for key, values in own.only_with.items()):
                     yield own.key
-    if is_import_path(settings.get(AGGREGATOR.key, "")):
+    if has_own_class(settings, AGGREGATOR) or has_own_class(settings, PREAGGREGATION):
         yield TOLD_ATTACKERS  # Its class may ask for it.
 
 
@@ -87,7 +88,7 @@ def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator
     if get("rounds") == 0:
         unused = {
             key
-            for stage in (TAMPERING, FILTER, AGGREGATOR)
+            for stage in (TAMPERING, UPDATE_ATTACK, FILTER, PREAGGREGATION, AGGREGATOR)
             for entry in CATALOGUE[stage]
             for key in entry.keys
         }
@@ -95,12 +96,16 @@ def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator
             unused -= {key for entry in CATALOGUE[INFERENCE] for key in entry.keys}
         yield from (
             *unused,
-            AGGREGATOR.key,
+            *(UPDATE_ATTACK.key, "attack.knowledge", PREAGGREGATION.key, AGGREGATOR.key),
             *(key for key in FIELDS if key.startswith("clients.") and key != "clients.count"),
         )
         yield from ("attack.poison_rate", "attack.owns", "attack.start", "attack.stop")
     if get(ATTACK.key) == ATTACK.off:
-        yield from (key for key in FIELDS if key.startswith("attack.") and key != ATTACK.key)
+        yield from ("attack.target", "attack.source", "attack.poison_rate", "attack.owns")
         yield from ("evaluation.triggered", "evaluation.lpips")
+    if not chosen(settings, UPDATE_ATTACK):
+        yield "attack.knowledge"
+    if not chosen(settings, UPDATE_ATTACK) and get(ATTACK.key) == ATTACK.off:
+        yield from ("attack.start", "attack.stop")
         if not told or get(TOLD_ATTACKERS) is not None:
             yield "clients.attackers"

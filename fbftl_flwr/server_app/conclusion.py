@@ -55,6 +55,7 @@ def conclude(
     complete = not (spoilt or 2 * idle > asked or roster.warnings)
     devices = {c: d for line in rounds.lines for c, d in line.attacked.devices.items()}
     trained, triggered_set = under("model", rounds.attacked), scorer.triggered_set
+    update_attack = plan.methods.update_attack if attackers else None
     measured = during or [line.attacked for line in rounds.lines[-1:]]
     result = Result(
         scenario=scenario.model_dump(mode="json"),
@@ -68,7 +69,9 @@ def conclude(
         else Controlled[Rate | None](
             attacked=attacked.success, no_attackers=twin.success, pretrained=pretrained.success
         ),
-        attack_complete=None if triggered_set is None else complete,
+        attack_complete=complete if attackers or triggered_set else None,
+        knowledge=scenario.attack.knowledge if update_attack else None,
+        knew_rule=getattr(update_attack, "knows_rule", False) if update_attack else None,
         model_changed=digest_arrays(trained) != digest_arrays(scorer.learner.pretrained)
         if rounds.lines
         else None,
@@ -122,7 +125,7 @@ def _weakened(asked: int, spoilt: int, idle: int) -> Iterator[str]:
             "does not show a working defence."
         )
     if 0 < idle < asked - spoilt:
-        yield f"In {idle} of the attackers' {asked} updates, the attacker held no image to poison."
+        yield f"In {idle} of the attackers' {asked} updates, the attacker had nothing to poison."
 
 
 def _outnumbered(

@@ -11,6 +11,7 @@ from fbftl_flwr.disk.files import text_to_array
 from fbftl_flwr.disk.hashing import Arrays, prefixed, under
 from fbftl_flwr.methods.stages import FILTER
 from fbftl_flwr.runtime.errors import brief
+from fbftl_flwr.server_app.crafting import Crafting
 from fbftl_flwr.server_app.roster import Roster
 from fbftl_flwr.store.result import Confusion
 from fbftl_flwr.strategies import FrozenBackbone, RobustFedAvg
@@ -21,13 +22,18 @@ Account = dict[str, Any]
 
 
 class Federation:
-    """Plays rounds from states. A state holds the trained arrays, the defence's memory and the
-    account of its last round, so a round depends on nothing else and can be saved or reused."""
+    """Plays rounds from states. A state holds the trained arrays, the defence's and the
+    attackers' memories and its last round's account, so a round can be saved or reused."""
 
     def __init__(
-        self, roster: Roster, strategy: FrozenBackbone, robust: RobustFedAvg, trained: Arrays
+        self,
+        roster: Roster,
+        strategy: FrozenBackbone,
+        robust: RobustFedAvg,
+        trained: Arrays,
+        crafting: Crafting | None = None,
     ) -> None:
-        self.roster, self.strategy, self.robust = roster, strategy, robust
+        self.roster, self.strategy, self.robust, self.crafting = roster, strategy, robust, crafting
         self.first_state = prefixed("model", trained)
 
     def play(
@@ -49,12 +55,19 @@ class Federation:
         replies = self.strategy.settle(
             self.roster.send_and_receive(messages, timeout=self.roster.timeout)
         )
+        memory, crafted = under("attack", state), []
+        if self.crafting and not behave and number in self.roster.scenario.attack_rounds:
+            crafted = self.crafting.rewrite(
+                number, under("model", state), messages, replies, memory
+            )
         combined, _ = self.strategy.aggregate_train(number, replies)
         assert combined is not None
         account = asdict(self.robust.history.pop()) | self._reports(replies)
+        account["poisoned"] = sorted({*account["poisoned"], *crafted})
         return (
             prefixed("model", from_record(combined))
             | prefixed("defence", self.robust.combiner.state)
+            | prefixed("attack", memory)
             | {"account": text_to_array(account)}
         )
 

@@ -122,4 +122,6 @@ def _describe(line: RoundLine, rounds: int) -> str:
     if line.attacked.success and line.no_attackers.success:
         text += f", attack success {line.attacked.success.rate:.1%}"
         text += f" ({line.no_attackers.success.rate:.1%} with no attackers)"
+    elif line.attacked.poisoned:
+        text += f" ({line.no_attackers.accuracy.rate:.1%} with no attackers)"
     return text

@@ -14,11 +14,11 @@ from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays, under
 from fbftl_flwr.evaluation.scorer import Scorer
 from fbftl_flwr.evaluation.triggered import TriggeredTestSet
-from fbftl_flwr.methods.plugins import is_import_path
-from fbftl_flwr.methods.stages import AGGREGATOR, FILTER
+from fbftl_flwr.methods.stages import AGGREGATOR, FILTER, PREAGGREGATION
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX
 from fbftl_flwr.runtime.progress import Stopwatch
 from fbftl_flwr.scenario.unread import settings_of
+from fbftl_flwr.server_app.crafting import Crafting
 from fbftl_flwr.server_app.federation import Federation
 from fbftl_flwr.server_app.roster import Roster
 from fbftl_flwr.server_app.rounds import Rounds
@@ -99,12 +99,15 @@ class Twinned(StrategyWrapper):
             extras=setup.to_arrays(),
         )
         strategy.timeout = roster.timeout
-        return Federation(roster, strategy, self.inner, learner.pretrained)
+        crafting = None
+        if self.plan.methods.update_attack is not None:
+            crafting = Crafting(self.plan, roster, learner, strategy, combiner)
+        return Federation(roster, strategy, self.inner, learner.pretrained, crafting)
 
     def _twin_key(self, roster: Roster, learner: Learner, learned: LearnedDefences) -> str | None:
         """Deployed clients and users' code may read anything, so their twins are not kept."""
-        scenario = self.plan.scenario
-        own_code = any(map(is_import_path, (scenario.defense.aggregator, scenario.defense.filter)))
+        scenario, methods = self.plan.scenario, self.plan.methods
+        own_code = methods.has_own_class(FILTER, PREAGGREGATION, AGGREGATOR)
         if not roster.simulated or not roster.attackers or own_code:
             return None
         settings = settings_of(scenario, "seed", "model.frozen", "clients.")
@@ -117,5 +120,5 @@ class Twinned(StrategyWrapper):
                 learner.reference.digest,
                 learner.parameter_names,
             ),
-            *(learned.digest(FILTER), self.plan.methods.digest(AGGREGATOR)),
+            *(learned.digest(FILTER), methods.digest(PREAGGREGATION), methods.digest(AGGREGATOR)),
         )

@@ -152,6 +152,8 @@ class Result(Stored):
     attack_success: Controlled[Rate | None] | None  # A rate that would mean nothing is None.
     effects: Effects | None = None
     attack_complete: bool | None  # False if faults or a lack of images weakened the attack.
+    knowledge: Literal["full", "own"] | None = None  # Which updates an update attack saw.
+    knew_rule: bool | None = None  # Whether that attack was tailored to the aggregation rule.
     model_changed: bool | None = None  # Whether the final model differs from the pre-trained one.
     trigger: TriggerScores | None
     filter: FilterScores | None
@@ -174,8 +176,12 @@ class Result(Stored):
     @property
     def adaptive(self) -> bool:
         """Whether the attacker knew the defences. Format 1 says so only in its settings."""
-        knew = self.trigger is not None and self.trigger.knew_defences
+        knew = self.knew_rule or (self.trigger is not None and self.trigger.knew_defences)
         return bool(knew or self.scenario["attack"].get("adaptive"))
+
+    @property
+    def aims_at_accuracy(self) -> bool:
+        return bool(self.attackers) and self.attack_success is None
 
     @property
     def attackers(self) -> set[int]:

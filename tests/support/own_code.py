@@ -91,15 +91,6 @@ class Classifier(nn.Module):
         return self.fc(torch.flatten(self.pool(F.relu(self.conv2(x))), 1))
 
 
-class Branching(Classifier):
-    def forward(self, x):
-        return super().forward(x) if x.sum() >= 0 else x
-
-
-def perceptron():
-    return nn.Sequential(nn.Flatten(), nn.Linear(1024, 10))
-
-
 def bare_backbone():
     return nn.Sequential(nn.Conv2d(1, 8, 5, stride=4), nn.ReLU())
 
