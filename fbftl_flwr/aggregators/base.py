@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from fbftl_flwr.aggregators.matrix import Differences, Floats, Layer
+from fbftl_flwr.aggregators.matrix import Differences, Floats
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.methods.description import Method, setting
 from fbftl_flwr.runtime.errors import InputError
@@ -34,12 +34,24 @@ class Layout:
 
 
 class Server(Protocol):
-    """The server's public data and model. An audit passes a `training.server_context`."""
+    """The server's public data and model.
+
+    An audit passes a `training.server_context`, and an app a `training.module_server`.
+    """
 
     @property
     def public(self) -> Any: ...
 
     def logits(self, arrays: Arrays, inputs: Any = None) -> Floats: ...
+
+    def hidden(self, arrays: Arrays, inputs: Any = None) -> Floats:
+        """What the model's last layer is fed."""
+
+    def of_one_class(self, count: int) -> Any:
+        """Up to so many public inputs, all with one label."""
+
+    def noise(self, count: int) -> Any:
+        """Random inputs, the same at every call."""
 
     def train(
         self, arrays: Arrays, images: int, examples: int, rng: np.random.Generator
@@ -66,7 +78,7 @@ class Updates:
         matrix = np.asarray(rows) + 0.0
         clients, width = matrix.shape
         return cls(
-            Differences([Layer(np.zeros(width, matrix.dtype), list(matrix))]),
+            Differences.of(matrix),
             senders=range(clients),
             counts=np.ones(clients) if counts is None else np.asarray(counts, dtype=float),
             model={"weights": np.zeros(width)},
@@ -82,16 +94,22 @@ class Updates:
     @property
     def server(self) -> Server:
         if self.context is None:
-            raise InputError("this rule needs the server's data; give the strategy server=")
+            raise InputError(
+                "this rule needs the server's data; give the strategy server=ModuleServer(network, "
+                "data), from fbftl_flwr.training.module_server"
+            )
         return self.context
 
-    def logits(self, update: Floats, inputs: Any = None) -> Floats:
-        """Of the global model plus `update`, such as a row of `matrix`, on public images."""
-        moved = {
+    def model_after(self, update: Floats) -> Arrays:
+        """The global model plus `update`, such as a row of `matrix`."""
+        return self.model | {
             name: self.model[name] + update[span].reshape(self.model[name].shape)
             for name, span in self.layout.spans.items()
         }
-        return self.server.logits(self.model | moved, inputs)
+
+    def logits(self, update: Floats, inputs: Any = None) -> Floats:
+        """Of the global model plus `update`, on public images."""
+        return self.server.logits(self.model_after(update), inputs)
 
     @property
     def matrix(self) -> Floats:

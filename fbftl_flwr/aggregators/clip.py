@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fbftl_flwr.aggregators.base import Combined, Updates
 from fbftl_flwr.aggregators.linalg import (
@@ -12,7 +13,17 @@ from fbftl_flwr.aggregators.linalg import (
     shares_of,
     weighted_sum,
 )
+from fbftl_flwr.aggregators.matrix import Floats
 from fbftl_flwr.methods.description import About, Method, setting
+
+
+def clipped_mean(
+    updates: Updates, admitted: NDArray[np.bool_], norms: Floats, bound: float, note: str = ""
+) -> Combined:
+    """The unweighted mean of the admitted updates, each clipped to `bound`."""
+    weights = normalised(admitted.astype(float)) * clip_factors(norms, bound)
+    note = note if admitted.any() else "no update was admitted; the model is unchanged"
+    return Combined(weighted_sum(updates.differences, weights), shares_of(weights, norms), note)
 
 
 @dataclass(frozen=True)

@@ -7,40 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbftl_flwr.aggregators.base import Combined, Updates
-from fbftl_flwr.aggregators.linalg import (
-    clip_factors,
-    cosines,
-    gram,
-    inner_products,
-    normalised,
-    shares_of,
-    weighted_sum,
-)
+from fbftl_flwr.aggregators.clip import clipped_mean
+from fbftl_flwr.aggregators.clustering import density_clusters, equidistant
+from fbftl_flwr.aggregators.linalg import cosines, gram, inner_products
 from fbftl_flwr.aggregators.matrix import Floats
 from fbftl_flwr.methods.description import About, Method, setting
-
-# HDBSCAN works with 1 / distance, so identical updates need a floor.
-LEAST_DISTANCE = 1e-14
 
 
 def majority_cluster(distances: Floats) -> tuple[NDArray[np.bool_], str]:
     """Who is in the cluster that holds more than half of the clients, and any remark on it."""
     count = len(distances)
-    distances = np.maximum(distances, LEAST_DISTANCE).astype(np.float64)
     if count < 3:
         return np.ones(count, dtype=bool), "too few updates to cluster; all were admitted"
-    if np.ptp(distances[~np.eye(count, dtype=bool)]) <= LEAST_DISTANCE:
+    if equidistant(distances):
         return np.ones(count, dtype=bool), "no update stands out; all were admitted"
-    from hdbscan import HDBSCAN
-
-    np.fill_diagonal(distances, 0)
-    clusterer = HDBSCAN(
-        min_cluster_size=count // 2 + 1,
-        min_samples=1,
-        allow_single_cluster=True,
-        metric="precomputed",
-    )
-    admitted = clusterer.fit_predict(distances) >= 0
+    admitted = density_clusters(distances, count // 2 + 1) >= 0
     return admitted, "" if admitted.any() else "no majority cluster; the model is unchanged"
 
 
@@ -73,8 +54,8 @@ class Flame(Method):
             products = products + np.add.outer(along, along) + np.einsum("i,i", start, start)
         admitted, note = majority_cluster(1 - cosines(products))
         bound = float(np.median(norms))
-        weights = normalised(admitted.astype(float)) * clip_factors(norms, bound)
-        update = weighted_sum(updates.differences, weights)
+        mean = clipped_mean(updates, admitted, norms, bound)
+        update = mean.update
         if admitted.any() and self.noise:
             update += updates.rng.normal(0, self.noise * bound, len(update))
-        return Combined(update, shares_of(weights, norms), note)
+        return Combined(update, mean.shares, note)

@@ -70,10 +70,14 @@ def oversized_from(norms: Floats) -> float:
     return OVERSIZED * float(np.median(norms))
 
 
-def shares_of(weights: Floats, norms: Floats) -> Floats:
+def influence(weights: Floats, norms: Floats) -> Floats:
     """A huge update moves the model even at a tiny weight, so excess length counts as weight."""
     bound = oversized_from(norms)
-    return normalised(weights * np.maximum(1, norms / bound) if bound else weights)
+    return weights * np.maximum(1, norms / bound) if bound else weights
+
+
+def shares_of(weights: Floats, norms: Floats) -> Floats:
+    return normalised(influence(weights, norms))
 
 
 def normalised(weights: Floats) -> Floats:

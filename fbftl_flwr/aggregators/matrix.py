@@ -36,6 +36,11 @@ class Differences:
 
     layers: Sequence[Layer]
 
+    @classmethod
+    def of(cls, rows: Sequence[Floats] | Floats) -> "Differences":
+        """Rows that are differences already. They are not copied."""
+        return cls([Layer(np.zeros_like(rows[0]), list(rows))])
+
     def __len__(self) -> int:
         return len(self.layers[0].rows)
 
@@ -51,11 +56,15 @@ class Differences:
     def matrix(self) -> Floats:
         """All rows at once. Later passes read from this array, so that edits to it take effect."""
         matrix = self.columns(slice(None))
-        self.layers = [Layer(np.zeros(self.width, self.dtype), list(matrix))]
+        self.layers = Differences.of(matrix).layers
         return matrix
 
     def of_rows(self, chosen: Sequence[int] | NDArray[np.intp]) -> "Differences":
         return Differences([Layer(start, [rows[i] for i in chosen]) for start, rows in self.layers])
+
+    def row(self, index: int) -> Floats:
+        row: Floats = self.of_rows([index]).columns(slice(None))[0]
+        return row
 
     def columns(self, span: slice) -> Floats:
         """A new array of these columns, which the caller may overwrite."""

@@ -154,7 +154,7 @@ class Learner:
         alone = (not self.frozen and model.backbone.stochastic) or _has_dropout(model.head)
         with threads(1), seeded_torch(dropout_seed, device) if alone else nullcontext():
             for _ in range(settings.epochs):
-                for index in _batches(len(examples), settings.batch_size, rng):
+                for index in shuffled_batches(len(examples), settings.batch_size, rng):
                     inputs, size = examples.inputs(index), len(index)
                     if public is not None and size > 1:
                         drawn = torch.from_numpy(rng.integers(len(public), size=size))
@@ -192,6 +192,6 @@ def _has_dropout(head: nn.Sequential) -> bool:
     )
 
 
-def _batches(count: int, size: int, rng: np.random.Generator) -> Sequence[Tensor]:
+def shuffled_batches(count: int, size: int, rng: np.random.Generator) -> Sequence[Tensor]:
     """Shuffled and near-equal: a last batch of a few images would make a full-size, noisy step."""
     return torch.from_numpy(rng.permutation(count)).tensor_split(-(-count // size))
