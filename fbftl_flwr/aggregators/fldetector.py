@@ -94,7 +94,7 @@ class FLDetector(Method):
         judged = np.flatnonzero([len(own) >= min(LEAST_ERRORS, self.window) for own in errors])
         if len(judged) < LEAST_JUDGED:
             return everyone, "too few clients have a history to judge by; all were admitted"
-        accused = judged[upper_cluster(np.array([errors[index].mean() for index in judged]), rng)]
+        accused = judged[upper_cluster(np.array([errors[i].mean() for i in judged.tolist()]), rng)]
         if 2 * len(accused) >= len(judged):
             return everyone, "half of the clients or more are erratic; all were admitted"
         return np.setdiff1d(everyone, accused), ""

@@ -110,7 +110,7 @@ class ModuleServer:
         return network
 
     def _batches(self, inputs: Tensor | None) -> tuple[Tensor, ...]:
-        return (self.inputs if inputs is None else inputs).split(self.training.batch_size)
+        return torch.split(self.inputs if inputs is None else inputs, self.training.batch_size)
 
     def _run(self, network: nn.Module, batch: Tensor) -> Tensor:
         with torch.no_grad():
