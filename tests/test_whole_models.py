@@ -45,10 +45,11 @@ def accuracy(network, samples, change=lambda pixels: pixels):
     return (predicted == samples.labels).float().mean().item()
 
 
-def trained(plan, change=lambda pixels, labels: (pixels, labels)):
+def trained(plan, change=lambda pixels, labels: (pixels, labels), epochs=12):
     torch.manual_seed(0)
     samples = plan.data.private
-    return networks.fit(networks.QuickStart(), *change(samples.pixels("cpu"), samples.labels))
+    pixels, labels = change(samples.pixels("cpu"), samples.labels)
+    return networks.fit(networks.QuickStart(), pixels, labels, epochs)
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +151,7 @@ def test_no_rounds_measure_the_given_model(plan, clean):
 def test_a_backdoor_in_the_given_head_is_seen(plan, learner):
     backdoor = fbftl_flwr.attacks.Backdoor(fbftl_flwr.attacks.Square(), 0, poison_rate=0.2)
     poisoned = backdoor.poison(plan.data.private, learner.reference, 0)
-    network = trained(plan, lambda *_: (poisoned.pixels("cpu"), poisoned.labels))
+    network = trained(plan, lambda *_: (poisoned.pixels("cpu"), poisoned.labels), epochs=30)
     result = run(given(network, {"rounds": 0}), "out")
     victims = plan.data.test[backdoor.victims(plan.data.test)[:64]]
     stamped = backdoor.trigger(victims, learner.reference, 0).images / 255

@@ -7,6 +7,7 @@ from functools import cached_property
 from os.path import isfile
 from typing import Any, cast
 
+from fbftl_flwr.aggregators import Preaggregated
 from fbftl_flwr.aggregators.base import Aggregator, ToldAttackers
 from fbftl_flwr.assembly.data import class_index
 from fbftl_flwr.attacks import Attack, Backdoor, Tampering
@@ -65,9 +66,11 @@ class Methods:
     def filter(self) -> SampleFilter | LearnedFilter | None:
         return cast("SampleFilter | LearnedFilter | None", self.of(stages.FILTER))
 
-    @property
+    @cached_property
     def aggregator(self) -> Aggregator:
-        return cast("Aggregator", self.of(stages.AGGREGATOR))
+        rule: Aggregator = self.of(stages.AGGREGATOR)
+        steps = self.all_of(stages.PREAGGREGATION)
+        return Preaggregated(steps, rule) if steps else rule
 
     @property
     def inference(self) -> InferenceDefence | None:

@@ -18,7 +18,6 @@ TYPES = (bool, int, float, str, type(None))
 
 def catalogue_text() -> str:
     classes = sorted(_classes(), key=lambda cls: (cls.about.name, cls.about.switch))
-    classes = [cls for cls in classes if not hasattr(cls, "preaggregate")]  # No stage has them.
     if idle := [cls for cls in classes if not any(fills(cls, stage) for stage in STAGES)]:
         raise TypeError(f"{idle[0].__name__} has no function that any stage calls")
     entries = {

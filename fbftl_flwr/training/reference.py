@@ -19,6 +19,8 @@ from fbftl_flwr.runtime.cores import spans
 
 # Fewer images are embedded faster than a cache entry is written.
 WORTH_CACHING = 200
+# From this side on, a few images already cost more than that, so poisoned ones are cached too.
+LARGE_SIDE = 96
 
 
 def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tensor:
@@ -56,6 +58,7 @@ class Reference:
         self.digest = cache.key_of(self._backbone_digest, head, public.digest)
         # Embeddings are forgotten with their images, such as one round's patched ones.
         self._features: WeakKeyDictionary[ImageStore, dict[str, Tensor]] = WeakKeyDictionary()
+        self._is_large = (model.backbone.input_size or public.shape[-1]) >= LARGE_SIDE
         self._pool: Samples | None = None
 
     def pool(self, samples: Samples) -> None:
@@ -68,7 +71,12 @@ class Reference:
             return self._stored_features(samples)
         features = self._stored_features(replace(samples, edits=None)).clone()
         if samples.edited.any():
-            features[samples.edited] = embed(self.fast.backbone, samples[samples.edited])
+            edited = samples[samples.edited]
+            features[samples.edited] = (
+                self._cached_features(Samples.of(edited.images, edited.labels))
+                if self._is_large
+                else embed(self.fast.backbone, edited)
+            )
         return features
 
     def logits(self, samples: Samples) -> Tensor:
@@ -87,7 +95,7 @@ class Reference:
         ids = digest_arrays({"ids": samples.ids.numpy()})
         if (features := self._features.get(samples.store, {}).get(ids)) is not None:
             return features
-        if len(samples) < WORTH_CACHING:
+        if len(samples) < WORTH_CACHING and not self._is_large:
             features = embed(self.fast.backbone, samples)
         else:
             stored = cache.fetch(
