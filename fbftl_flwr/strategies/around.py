@@ -36,7 +36,8 @@ class Robust(DropIn):
         strategy: A strategy of either of Flower's APIs, with any privacy wrapper around it.
         rule: An aggregator, such as `Median()`.
         accept_unproven_privacy: Allows noise that was sized for a mean under another rule.
-        checks: `RobustFedAvg`'s `buffers`, `count_cap`, `min_replies`, `server` and `seed`.
+        checks: `RobustFedAvg`'s `buffers`, `count_cap`, `min_replies`, `server`, `seed` and
+            `exclude_suspects`.
     """
 
     api: ClassVar[type]
@@ -127,7 +128,7 @@ class Robust(DropIn):
         clipped = bool(self._inside(privacy.SERVER_SIDE))
         check = privacy.check_clippable if clipped else None
         model, accepted = self.combiner.screen(
-            server_round, start, sampled, replies, cap_counts=not summed, further_check=check
+            server_round, start, sampled, replies, check, summed=summed
         )
         combined = self.combiner.run_rule(model, accepted)
         # Flower's clipping scales every array in place, which fails for integers.

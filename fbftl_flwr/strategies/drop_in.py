@@ -8,10 +8,11 @@ from typing import Any, Self
 from flwr.server import ClientManager
 from flwr.serverapp import Grid
 
-from fbftl_flwr.aggregators.base import Aggregator
+from fbftl_flwr.aggregators.base import Aggregator, Sender
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.strategies.nesting import strategies_in
 from fbftl_flwr.wire.combine import Combiner, RoundRecord
+from fbftl_flwr.wire.suspicion import suspects_among
 
 
 class DropIn:
@@ -23,6 +24,14 @@ class DropIn:
     def history(self) -> list[RoundRecord]:
         """One record a round: each client's share, or why it was left out."""
         return self.combiner.history
+
+    def suspicion(self) -> dict[Sender, float]:
+        """How far each client has stood out in recent rounds, from 0 to 6."""
+        return self.combiner.suspicion
+
+    def suspects(self) -> list[Sender]:
+        """The highest score first. This is evidence, not proof, and none is no all-clear."""
+        return suspects_among(self.combiner.suspicion)
 
     @property
     def aggregator(self) -> Aggregator:

@@ -33,6 +33,7 @@ class LegacyRobustFedAvg(DropIn, FedAvg):
         min_replies: int | None = None,
         seed: int | None = None,
         server: Server | None = None,
+        exclude_suspects: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -44,6 +45,7 @@ class LegacyRobustFedAvg(DropIn, FedAvg):
             min_replies=min_replies,
             seed=seed,
             server=server,
+            exclude_suspects=exclude_suspects,
         )
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -77,8 +79,8 @@ class LegacyRobustFedAvg(DropIn, FedAvg):
         check_enclosing_wrappers(self, self.combiner)
         sampled, replies = reading.read_results(results, failures, self._round_sent)
         model = reading.decoded(start)
-        # A sum is already weighted by the claimed counts, so a cap would only falsify the shares.
-        model = self.combiner.combine(server_round, model, sampled, replies, cap_counts=not summed)
+        screened = self.combiner.screen(server_round, model, sampled, replies, summed=summed)
+        model = self.combiner.run_rule(*screened)
         counts = self.combiner.history[-1].counts
         reports = [reading.report(res, counts[c.cid]) for c, res in results if c.cid in counts]
         metrics = reading.guarded(self.fit_metrics_aggregation_fn, reports)

@@ -53,17 +53,20 @@ def check_enclosing_wrappers(strategy: object, combiner: Combiner) -> None:
 
 
 def require_guarantee(wrapper: Any, combiner: Combiner, *, accepted: bool) -> None:
-    rules: list[object] = [each for each in strategies_in(wrapper) if isinstance(each, OWN_RULE)]
-    rules += [combiner.aggregator] * combiner.robust
+    rules = [type(each).__name__ for each in strategies_in(wrapper) if isinstance(each, OWN_RULE)]
+    rules += [type(combiner.aggregator).__name__] * combiner.robust
+    rules += ["exclude_suspects"] * combiner.exclude_suspects  # One client can get others excluded.
     if not (rules and wrapper.noise_multiplier):
         return
-    name, rule = type(wrapper).__name__, type(rules[0]).__name__
+    name, rule = type(wrapper).__name__, rules[0]
     problem = f"{name} sizes its noise for a mean, so its privacy guarantee fails under {rule}"
     if getattr(wrapper, "accountant", None) is not None:
-        raise InputError(f"{problem}; use a mean, or remove the accountant, which would be wrong")
+        raise InputError(
+            f"{problem}; use a plain mean, or remove the accountant, which would be wrong"
+        )
     if not accepted:
         raise InputError(
-            f"{problem}; use a mean, or keep the noise without the guarantee by writing "
+            f"{problem}; use a plain mean, or keep the noise without the guarantee by writing "
             f"Robust({name}(strategy, ...), rule, accept_unproven_privacy=True)"
         )
 

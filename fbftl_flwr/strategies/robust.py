@@ -48,6 +48,7 @@ class RobustFedAvg(DropIn, FedAvg):
         min_replies: Fewer good replies raise `RunError`. By default, half of those sampled.
         seed: Makes sampling and noise repeatable; unpredictable by default.
         server: Public data and a way to run the model, for rules that ask for them.
+        exclude_suspects: Leaves out the replies of `suspects` for as long as they are suspects.
         connect_timeout: Seconds to wait for enough nodes before raising `RunError`.
         positional, options: `FedAvg`'s own.
     """
@@ -61,6 +62,7 @@ class RobustFedAvg(DropIn, FedAvg):
         min_replies: int | None = None,
         seed: int | None = None,
         server: Server | None = None,
+        exclude_suspects: bool = False,
         connect_timeout: float = 3600.0,
         **options: Any,
     ) -> None:
@@ -74,6 +76,7 @@ class RobustFedAvg(DropIn, FedAvg):
             min_replies=min_replies,
             seed=seed,
             server=server,
+            exclude_suspects=exclude_suspects,
         )
         self.connect_timeout = connect_timeout
 

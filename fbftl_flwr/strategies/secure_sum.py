@@ -35,6 +35,8 @@ def check_results(
 
 
 def _require_mean(combiner: Combiner) -> None:
+    if combiner.exclude_suspects:
+        raise InputError("exclude_suspects needs the replies that secure aggregation hides")
     if combiner.robust:
         raise InputError(
             f"{type(combiner.aggregator).__name__} needs each client's own reply, but secure "

@@ -25,6 +25,7 @@ from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.runtime.cores import map_on_cores
 from fbftl_flwr.runtime.errors import InputError, RunError, brief, merge_faults
 from fbftl_flwr.runtime.seeding import derive_rng
+from fbftl_flwr.wire import suspicion
 from fbftl_flwr.wire.buffers import cast, combine_buffer, find_buffers, repair_variances
 from fbftl_flwr.wire.checks import BadReplyError, check_arrays, check_count
 from fbftl_flwr.wire.drift import agreed_shapes, follow_types
@@ -61,6 +62,8 @@ class RoundRecord:
     abstained: list[Sender] = field(default_factory=list)
     capped: list[Sender] = field(default_factory=list)
     note: str = ""
+    evidence: dict[Sender, float] = field(default_factory=dict)  # This round's part of a score.
+    excluded: list[Sender] = field(default_factory=list)  # As suspects, with a share of zero.
 
     @property
     def faults(self) -> dict[Sender, str]:
@@ -79,6 +82,7 @@ class Combiner:
         min_replies: int | None = None,
         seed: int | None = None,
         server: Server | None = None,
+        exclude_suspects: bool = False,
     ) -> None:
         if not count_cap >= 1:
             raise InputError(f"count_cap must be at least 1, but is {count_cap}")
@@ -87,6 +91,7 @@ class Combiner:
         self.buffers = buffers
         self.count_cap = count_cap
         self.min_replies = min_replies
+        self.exclude_suspects = exclude_suspects
         self.seed = secrets.randbits(63) if seed is None else seed
         self.state: Arrays = {}
         self.history: list[RoundRecord] = []
@@ -110,6 +115,10 @@ class Combiner:
     def fewest_replies(self) -> int:
         return max(minimum_updates(self.aggregator), self.min_replies or 1)
 
+    @property
+    def suspicion(self) -> dict[Sender, float]:
+        return suspicion.scores_of(record.evidence for record in self.history)
+
     def layout(self, model: Arrays, integers: Collection[str]) -> Layout:
         """The trainable arrays. Integer arrays are buffers whatever the list says."""
         buffers = find_buffers(model, self.buffers).union(integers)
@@ -128,11 +137,15 @@ class Combiner:
         model: Arrays,
         sampled: Sequence[Sender],
         replies: Sequence[Reply],
-        *,
-        cap_counts: bool = True,
         further_check: FurtherCheck | None = None,
+        *,
+        summed: bool = False,
     ) -> tuple[Arrays, dict[Sender, Arrays]]:
-        """Begin the round's record. Returns the model in the replies' form, and the good ones."""
+        """Begin the round's record. Returns the model in the replies' form, and the good ones.
+
+        If each reply holds the `summed` arrays of all, it says nothing of its client, and is
+        already weighted by the claimed counts, so that a cap would only falsify the shares.
+        """
         record = RoundRecord(server_round, sorted(sampled))
         self.history.append(record)
         accepted = self._check_each(record, model, replies, further_check)
@@ -144,41 +157,32 @@ class Combiner:
         for sender, reason in record.faults.items():
             log.warning("Round %d: left out client %s: %s", server_round, sender, reason)
         self._require_quorum(record, len(accepted))
-        if cap_counts:
+        if not summed:
+            self._gather_evidence(record, model, accepted)
+            if self.exclude_suspects:
+                self._exclude(record, accepted)
             self._cap(record)
         return model, accepted
 
     def combine(
-        self,
-        server_round: int,
-        model: Arrays,
-        sampled: Sequence[Sender],
-        replies: Sequence[Reply],
-        *,
-        cap_counts: bool = True,
+        self, server_round: int, model: Arrays, sampled: Sequence[Sender], replies: Sequence[Reply]
     ) -> Arrays:
-        model, accepted = self.screen(server_round, model, sampled, replies, cap_counts=cap_counts)
-        return self.run_rule(model, accepted)
+        return self.run_rule(*self.screen(server_round, model, sampled, replies))
 
     def run_rule(self, model: Arrays, accepted: dict[Sender, Arrays]) -> Arrays:
         """The next model, from what `screen` has just returned."""
         record = self.history[-1]
-        server_round = record.round
         model, integers = follow_types(model, list(accepted.values()))
         layout = self.layout(model, integers)
         counts = np.array(list(record.counts.values()))
-        rng = derive_rng(self.seed, "aggregation", server_round)
-        layers = [
-            Layer(model[name].ravel(), [arrays[name].ravel() for arrays in accepted.values()])
-            for name in layout.shapes
-        ]
+        rng = derive_rng(self.seed, "aggregation", record.round)
         updates = Updates(
-            Differences(layers),
+            Differences(_layers(model, layout, accepted)),
             list(accepted),
             counts,
             model,
             layout,
-            server_round,
+            record.round,
             rng,
             self.state,
             self.server,
@@ -187,12 +191,13 @@ class Combiner:
         self._check_output(combined, updates)
         self.state, record.note = combined.state, combined.note
         record.shares = dict(zip(accepted, map(float, combined.shares), strict=True))
+        record.shares |= dict.fromkeys(record.excluded, 0.0)
         result = self._apply(combined, model, layout, list(accepted.values()))
         if repaired := repair_variances(result, model, list(accepted.values()), self.buffers):
             remark = f"kept {len(repaired)} likely variance arrays from turning negative"
             record.note = "; ".join(filter(None, [record.note, f"{remark} (see buffers=)"]))
         if record.note:
-            log.info("Round %d: %s", server_round, record.note)
+            log.info("Round %d: %s", record.round, record.note)
         return result
 
     def _model_of_replies(self, model: Arrays, replies: Sequence[Reply], clients: int) -> Arrays:
@@ -265,6 +270,27 @@ class Combiner:
             f"takes {needed} ({'; '.join(causes) or 'too few clients were sampled'})"
         )
 
+    def _gather_evidence(
+        self, record: RoundRecord, model: Arrays, accepted: dict[Sender, Arrays]
+    ) -> None:
+        if len(accepted) >= suspicion.FEWEST_UPDATES:
+            _, integers = follow_types(model, list(accepted.values()))
+            layers = _layers(model, self.layout(model, integers), accepted)
+            evidence = suspicion.evidence_of(
+                layers, derive_rng(self.seed, "evidence", record.round)
+            )
+            record.evidence = dict(zip(accepted, evidence, strict=True))
+        record.evidence |= dict.fromkeys(record.rejected, suspicion.MOST_EVIDENCE)
+
+    def _exclude(self, record: RoundRecord, accepted: dict[Sender, Arrays]) -> None:
+        """Most replies always stay, and as many as the rule needs."""
+        spare = len(accepted) - max(self.fewest_replies, len(accepted) // 2 + 1)
+        suspects = [each for each in suspicion.suspects_among(self.suspicion) if each in accepted]
+        record.excluded = suspects[:spare]
+        for sender in record.excluded:
+            log.warning("Round %d: left out client %s as a suspect", record.round, sender)
+            del accepted[sender], record.counts[sender]
+
     def _cap(self, record: RoundRecord) -> None:
         counts = self.capped(list(record.counts.values()))
         for (sender, claimed), count in zip(record.counts.items(), counts.tolist(), strict=True):
@@ -300,3 +326,10 @@ class Combiner:
                 new = combine_buffer(name, old, values, shares, robust=self.robust)
             result[name] = cast(np.asarray(new), old.dtype)
         return result
+
+
+def _layers(model: Arrays, layout: Layout, accepted: dict[Sender, Arrays]) -> list[Layer]:
+    return [
+        Layer(model[name].ravel(), [arrays[name].ravel() for arrays in accepted.values()])
+        for name in layout.shapes
+    ]

@@ -1,0 +1,70 @@
+"""How far each client's updates stand out from the others', round after round.
+
+The rule has no say. Its shares mean little under a mean or a median, and a rule that always turns
+some clients away would accuse honest ones where nobody attacks.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from fbftl_flwr.aggregators.base import Sender
+from fbftl_flwr.aggregators.linalg import NEGLIGIBLE_NORM, reciprocal
+from fbftl_flwr.aggregators.matrix import Floats, Layer
+
+Client = TypeVar("Client", bound=Sender)
+
+# Together, these three make a suspect only in its third round or later.
+THRESHOLD = 2.5
+MOST_EVIDENCE = 6.0
+NEWEST_WEIGHT = 0.2
+FEWEST_UPDATES = 5  # Fewer do not show what is usual.
+VALUES_AN_ARRAY = 2048
+LEAST_SPREAD = 0.1  # Among nearly equal updates, a tiny difference is no evidence.
+MAD_TO_DEVIATION = 1.4826
+
+
+def evidence_of(layers: Sequence[Layer], rng: np.random.Generator) -> list[float]:
+    """How unusually long each update is, or how unusual its direction, whichever is more."""
+    rows = np.hstack([_sample(layer, rng) for layer in layers])
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    rows *= reciprocal(lengths)[:, None]
+    others = rows.sum(axis=0) - rows
+    products = np.einsum("ij,ij->i", rows, others)
+    cosines = products * reciprocal(np.sqrt(np.einsum("ij,ij->i", others, others)))
+    unusual = np.maximum(_deviations(np.log(lengths + NEGLIGIBLE_NORM)), _deviations(-cosines))
+    # Rounded, since the rounds' log keeps it.
+    return [round(value, 2) for value in np.clip(unusual, 0, MOST_EVIDENCE).tolist()]
+
+
+def _sample(layer: Layer, rng: np.random.Generator) -> Floats:
+    """Random columns of the updates, scaled so that lengths are those of the whole array."""
+    width = len(layer.start)
+    chosen = np.sort(rng.choice(width, min(width, VALUES_AN_ARRAY), replace=False))
+    values = np.array([row.take(chosen) for row in layer.rows], dtype=float)
+    values -= layer.start[chosen]
+    values *= np.sqrt(max(1, width / VALUES_AN_ARRAY))
+    return values
+
+
+def _deviations(values: Floats) -> Floats:
+    """From the median, in standard deviations that a minority cannot inflate at will."""
+    excess = values - np.median(values)
+    deviations: Floats = excess / max(MAD_TO_DEVIATION * np.median(np.abs(excess)), LEAST_SPREAD)
+    return deviations
+
+
+def scores_of(rounds: Iterable[Mapping[Client, float]]) -> dict[Client, float]:
+    """A moving average of each client's evidence, over the rounds in which it has any."""
+    scores: dict[Client, float] = {}
+    for evidence in rounds:
+        for client, value in evidence.items():
+            scores[client] = (1 - NEWEST_WEIGHT) * scores.get(client, 0) + NEWEST_WEIGHT * value
+    return scores
+
+
+def suspects_among(scores: Mapping[Client, float]) -> list[Client]:
+    """The highest score first."""
+    suspects = [client for client, score in scores.items() if score >= THRESHOLD]
+    return sorted(suspects, key=lambda client: -scores[client])
