@@ -1,4 +1,4 @@
-"""What the rounds' log says about faults, the filter and the aggregation rule."""
+"""What the rounds' log says about faults, the filter, the aggregation rule and suspects."""
 
 import statistics
 from collections.abc import Collection, Sequence
@@ -11,7 +11,9 @@ from fbftl_flwr.store.result import (
     Fault,
     FilterScores,
     RoundLine,
+    Suspicion,
 )
+from fbftl_flwr.wire.suspicion import THRESHOLD, scores_of, suspects_among
 
 
 def faults(lines: Sequence[RoundLine]) -> list[Fault]:
@@ -102,4 +104,25 @@ def aggregation_scores(
         attackers_share=statistics.fmean(theirs) if attackers and theirs else None,
         attackers_turned_away=turned_away(attacking=True),
         honest_turned_away=turned_away(attacking=False),
+    )
+
+
+def suspicion(
+    lines: Sequence[RoundLine], attackers: Collection[int], stop: int | None
+) -> Suspicion | None:
+    """Scores fade once an attack has stopped, so they are read at its end."""
+    scores = scores_of(line.attacked.evidence for line in lines[:stop])
+    if not scores:
+        return None
+    suspects = suspects_among(scores)
+    found = sum(client in attackers for client in suspects)
+    return Suspicion(
+        threshold=THRESHOLD,
+        scores={client: round(score, 3) for client, score in sorted(scores.items())},
+        suspects=suspects,
+        precision=ratio(found, len(suspects)) if attackers else None,
+        recall=ratio(found, len(attackers)),
+        twin_suspects=suspects_among(
+            scores_of(line.no_attackers.evidence for line in lines[:stop])
+        ),
     )

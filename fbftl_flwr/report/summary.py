@@ -10,10 +10,11 @@ from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.groups import group_runs
 from fbftl_flwr.report.runs import Run, find_runs
 from fbftl_flwr.report.tables import Table, controls_table
-from fbftl_flwr.store.result import Result
+from fbftl_flwr.store.result import Result, Suspicion
 
 WIDTH = 88
 FAULTS_SHOWN = 5
+SUSPECTS_SHOWN = 10
 
 
 def summarise(path: Path) -> str:
@@ -109,6 +110,24 @@ def details(result: Result) -> Iterator[str]:
                 f"{percent(rule.attackers_share)} of the weight"
             )
         yield f"{text}."
+    if result.suspicion:
+        yield _suspects(result.suspicion, result.attackers)
+
+
+def _suspects(suspicion: Suspicion, attackers: set[int]) -> str:
+    suspects = suspicion.suspects
+    text = "No client is a suspect, which is not an all-clear."
+    if suspects:
+        more = f" and {len(suspects) - SUSPECTS_SHOWN} more" * (len(suspects) > SUSPECTS_SHOWN)
+        names = ", ".join(map(str, sorted(suspects[:SUSPECTS_SHOWN])))
+        text = f"Suspect clients (evidence, not proof): {names}{more}."
+    if attackers:
+        found = len(attackers.intersection(suspects))
+        text += (
+            f" That finds {found} of {len(attackers)} attackers and accuses {len(suspects) - found}"
+            f" of the honest clients ({len(suspicion.twin_suspects)} with no attackers)."
+        )
+    return text
 
 
 def problems(result: Result) -> Iterator[str]:

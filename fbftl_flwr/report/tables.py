@@ -136,9 +136,11 @@ def run_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
         "origin",
         "ignored_settings",
     }
+    excluded: dict[str, Any] = dict.fromkeys([*left_out, "environment"], True)
+    excluded["suspicion"] = {"threshold", "scores", "suspects", "twin_suspects"}
     records = []
     for run in runs:
-        measures = flatten(run.result.model_dump(exclude={*left_out, "environment"}))
+        measures = flatten(run.result.model_dump(exclude=excluded))
         records.append(
             {"run": run.name, **run.labels, **{key: run.settings.get(key) for key in keys}}
             | {key: value for key, value in measures.items() if value is not None}

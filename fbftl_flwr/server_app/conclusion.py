@@ -86,6 +86,7 @@ def conclude(
         aggregation=round_statistics.aggregation_scores(
             measured, attackers, plan.methods.told_attackers
         ),
+        suspicion=round_statistics.suspicion(rounds.lines, attackers, scenario.attack.stop),
         clients=[
             participant.model_copy(update={"device": devices.get(partition)})
             for partition, participant in sorted(roster.participants.items())

@@ -119,6 +119,17 @@ class AggregationScores(Stored):
     honest_turned_away: float | None
 
 
+class Suspicion(Stored):
+    """After the last round of the attack. A suspect's score has reached the threshold."""
+
+    threshold: float
+    scores: dict[int, float]
+    suspects: list[int]  # The highest score first.
+    precision: float | None  # Both are None without known attackers.
+    recall: float | None
+    twin_suspects: list[int]  # Accused although nobody attacked.
+
+
 class Participant(Stored):
     partition: int
     role: Role
@@ -159,6 +170,7 @@ class Result(Stored):
     filter: FilterScores | None
     eraser: EraserScores | None = None
     aggregation: AggregationScores
+    suspicion: Suspicion | None = None  # None if no client has a score.
     clients: list[Participant]
     faults: list[Fault]
     warnings: list[str]
@@ -205,6 +217,7 @@ class BranchRound(Stored):
     devices: dict[int, str]
     confusions: dict[int, Confusion]
     poisoned: list[int] | None = None  # The clients that held poisoned samples; not in format 1.
+    evidence: dict[int, float] = {}  # This round's part of each client's suspicion score.
 
 
 class RoundLine(Stored):
