@@ -11,7 +11,8 @@ from torch import Tensor
 
 from fbftl_flwr.aggregators.base import Sender, minimum_updates
 from fbftl_flwr.assembly.plan import Plan
-from fbftl_flwr.attacks.updates.goals import ModelGoal
+from fbftl_flwr.attacks.updates import Goal
+from fbftl_flwr.attacks.updates.goals import AccuracyGoal, BackdoorGoal
 from fbftl_flwr.clients.base import Task
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
@@ -26,7 +27,7 @@ from fbftl_flwr.wire.combine import Combiner
 from fbftl_flwr.wire.records import to_record
 
 # How many images the attackers judge a step on. A head runs on embeddings, which cost little.
-JUDGED_BY_HEAD = 512
+JUDGED_BY_HEAD = 400
 JUDGED_BY_MODEL = 96
 
 
@@ -75,11 +76,7 @@ class Crafting:
         for reply in replies:
             if (own := crafted.get(reply.metadata.src_node_id)) is not None:
                 reply.content[protocol.ARRAYS] = to_record(own)
-        # An attacker who saw nothing to go by, such as ALIE with one update, has not attacked.
-        changed = {
-            s: exchange.update(own) - exchange.update(arrays[s]) for s, own in crafted.items()
-        }
-        return [sender for sender, change in changed.items() if change.any()]
+        return list(crafted)
 
     def _trained_cleanly(self, theirs: Sequence[Message], sent: Arrays) -> list[Arrays]:
         asked = []
@@ -90,12 +87,12 @@ class Crafting:
         replies = self.strategy.bundle.settle(self.roster, asked, replies, self.roster.timeout)
         return list(_well_formed(replies, sent)[0].values())
 
-    def _goal(self, sent: Arrays, patch: Tensor | None) -> ModelGoal | None:
+    def _goal(self, sent: Arrays, patch: Tensor | None) -> Goal | None:
         backdoor, images = self.plan.backdoor, self._images
         if not len(images):
             return None
         if backdoor is None:
-            return ModelGoal(self.learner, sent, self.learner.examples(images), None)
+            return AccuracyGoal(self.learner, sent, self.learner.examples(images))
         if not len(victims := images[backdoor.victims(images)]):
             return None
         if self._triggered is None or patch is not None:
@@ -103,7 +100,7 @@ class Crafting:
             stamped = backdoor.trigger(victims, self.learner.reference, seed, patch=patch).images
             wanted = torch.full_like(victims.labels, backdoor.target)
             self._triggered = self.learner.examples(Samples.of(stamped, wanted))
-        return ModelGoal(self.learner, sent, self.learner.examples(images), self._triggered)
+        return BackdoorGoal(self.learner, sent, self.learner.examples(images), self._triggered)
 
     @cached_property
     def _images(self) -> Samples:

@@ -57,7 +57,7 @@ def run_here(pending: Sequence[CellStatus], workers: int | None) -> Iterator[Out
 
 def _environments(pending: Sequence[CellStatus], workers: int | None) -> list[dict[str, str]]:
     # Workers share cores, so a thread that waits must sleep rather than spin.
-    common = {"OMP_WAIT_POLICY": "PASSIVE"}
+    common = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
     if not any(item.on_gpu and item.cell.scenario.device in ("auto", "cuda") for item in pending):
         fitting = max(1, psutil.virtual_memory().available // BYTES_A_WORKER)
         return [common] * min(len(pending), workers or min(core_count(), fitting))

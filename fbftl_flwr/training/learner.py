@@ -106,7 +106,9 @@ class Learner:
                 backbone = accelerate(module.backbone, self.reference.public.shape)
             return TransferModel(backbone, module.head).freeze()
         assert isinstance(module, nn.Sequential)
-        return TransferModel(self.reference.fast.backbone, module).freeze()
+        model = TransferModel(self.reference.fast.backbone, module)
+        model.frozen = True  # `freeze` would walk the whole backbone again, in every round.
+        return model
 
     def examples(self, samples: Samples) -> Examples:
         device = self.reference.device

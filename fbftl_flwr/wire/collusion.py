@@ -60,7 +60,7 @@ class Collusion:
         goal: Callable[[], Goal | None] = lambda: None,
         clean: Sequence[Arrays] = (),
     ) -> dict[Sender, Arrays]:
-        """The attackers' new replies. `memory` is changed, and is wanted again in the next round.
+        """The replies that the attack changed. `memory` is edited, and wanted in the next round.
 
         Attackers who poison their data and cannot see the honest updates also train on clean data;
         `clean` holds those replies.
@@ -89,9 +89,8 @@ class Collusion:
             raise RunError(
                 f"attack.update failed in round {exchange.round}: {brief(error)}"
             ) from error
-        return {
-            sender: exchange.reply(sender, row) for sender, row in zip(theirs, rows, strict=True)
-        }
+        changed = zip(theirs, rows, (rows != own).any(axis=1), strict=True)
+        return {sender: exchange.reply(sender, row) for sender, row, new in changed if new}
 
 
 def _stand_ins(known: Floats, count: int, rng: np.random.Generator) -> Floats:

@@ -142,3 +142,31 @@ class DropWorst(ToldAttackers):
         shares = np.zeros(len(updates))
         shares[np.argsort(losses)[: -self.attackers]] = 1 / (len(updates) - self.attackers)
         return Combined(shares @ updates.matrix, shares)
+
+
+class Counting:
+    """A rule that keeps its memory in itself."""
+
+    calls = 0
+
+    def aggregate(self, updates):
+        self.calls += 1
+        shares = np.full(len(updates), 1 / len(updates))
+        return Combined(shares @ updates.matrix / self.calls, shares)
+
+
+class Peeking:
+    """An update attack that probes the rule, and then sends what its clients trained."""
+
+    def __init__(self, rows=1):
+        self.rows = rows
+
+    def craft(self, seen):
+        seen.probe(np.tile(-seen.own, (self.rows, 1)))
+        return seen.own
+
+
+class Recording:
+    def craft(self, seen):
+        np.savez("seen.npz", honest=seen.honest, own=seen.own, step=seen.probe(seen.own))
+        return -seen.own

@@ -17,7 +17,7 @@ class Goal(Protocol):
     def harm(self, step: Floats) -> float: ...
 
     def slope(self, step: Floats) -> Floats:
-        """The gradient of `harm`."""
+        """The direction in which to move for more harm."""
 
 
 @dataclass(frozen=True, eq=False)

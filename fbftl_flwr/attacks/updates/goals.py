@@ -1,67 +1,92 @@
-"""How attackers judge a step: on their own images or, lacking those, by its direction."""
+"""How attackers judge a step from the global model, on their own images."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fbftl_flwr.aggregators.matrix import Floats
+from fbftl_flwr.attacks.updates.base import length, unit
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.runtime.compute import threads
 from fbftl_flwr.training.learner import Examples, Learner
 
 # The width of the soft count of errors, as a share of the margins' spread.
 SOFTNESS = 0.5
+# How many steps of honest training the harm should outlast.
+RECOVERY_STEPS = 10
+NUDGE = 0.01
+
+Measure = Callable[[Tensor, Tensor], Tensor]  # Of logits and labels.
 
 
-@dataclass(frozen=True)
-class Pull:
-    """The further along `direction`, the better."""
+class Measured:
+    """A measure of the model on some examples, as a function of the step."""
 
-    direction: Floats
-
-    def harm(self, step: Floats) -> float:
-        return float(np.einsum("i,i", step, self.direction, dtype=float))
-
-    def slope(self, step: Floats) -> Floats:
-        return self.direction
-
-
-class ModelGoal:
-    """More errors on `clean`; or, given `triggered`, a lower loss on both sets."""
-
-    def __init__(
-        self, learner: Learner, arrays: Arrays, clean: Examples, triggered: Examples | None
-    ) -> None:
-        self._module = learner.module(arrays).eval()
+    def __init__(self, learner: Learner, arrays: Arrays, examples: Examples, of: Measure) -> None:
+        self._module, self._measure = learner.module(arrays).eval(), of
         self._parameters = [own for own in self._module.parameters() if own.requires_grad]
         self._start = torch.cat([own.detach().flatten() for own in self._parameters])
-        self._sets = [
-            (own.inputs(torch.arange(len(own))), own.labels) for own in (clean, triggered) if own
+        self._inputs, self._labels = examples.inputs(torch.arange(len(examples))), examples.labels
+
+    def value(self, step: Floats) -> float:
+        with torch.no_grad(), threads(1):
+            return float(self._at(step).nan_to_num(torch.inf))
+
+    def gradient(self, step: Floats) -> Floats:
+        with torch.enable_grad(), threads(1):
+            parts = torch.autograd.grad(self._at(step), self._parameters, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts]).nan_to_num(0, 0, 0).cpu().numpy()
+
+    def _at(self, step: Floats) -> Tensor:
+        moved = self._start + torch.as_tensor(step).to(self._start)
+        nn.utils.vector_to_parameters(moved, self._parameters)
+        return self._measure(self._module(self._inputs).float(), self._labels)
+
+
+class BackdoorGoal:
+    """A low loss on triggered images that are labelled as the target, and on clean ones."""
+
+    def __init__(
+        self, learner: Learner, arrays: Arrays, clean: Examples, triggered: Examples
+    ) -> None:
+        self._losses = [
+            Measured(learner, arrays, own, F.cross_entropy) for own in (clean, triggered)
         ]
 
     def harm(self, step: Floats) -> float:
-        with torch.no_grad(), threads(1):
-            return float(self._harm(step).nan_to_num(-torch.inf))
+        return -sum(loss.value(step) for loss in self._losses)
 
     def slope(self, step: Floats) -> Floats:
-        with torch.enable_grad(), threads(1):
-            parts = torch.autograd.grad(self._harm(step), self._parameters, materialize_grads=True)
-        return torch.cat([part.flatten() for part in parts]).nan_to_num(0, 0, 0).cpu().numpy()
+        clean, triggered = (loss.gradient(step) for loss in self._losses)
+        return -clean - triggered
 
-    def _harm(self, step: Floats) -> Tensor:
-        moved = self._start + torch.as_tensor(step).to(self._start)
-        nn.utils.vector_to_parameters(moved, self._parameters)
-        results = [(self._module(inputs).float(), labels) for inputs, labels in self._sets]
-        if len(results) == 1:
-            return _soft_errors(*results[0])
-        return -torch.stack([F.cross_entropy(*result) for result in results]).sum()
+
+class AccuracyGoal:
+    """Many errors."""
+
+    def __init__(self, learner: Learner, arrays: Arrays, clean: Examples) -> None:
+        measured = partial(Measured, learner, arrays, clean)
+        self._errors, self._loss = measured(_soft_errors), measured(F.cross_entropy)
+        self._rate = learner.settings.learning_rate
+
+    def harm(self, step: Floats) -> float:
+        return self._errors.value(step)
+
+    def slope(self, step: Floats) -> Floats:
+        """Of the errors once honest clients have trained on: they soon undo the steepest way up."""
+        way, honest = unit(self._errors.gradient(step)), self._loss.gradient(step)
+        for _ in range(RECOVERY_STEPS):
+            undone = (self._loss.gradient(step + NUDGE * way) - honest) / NUDGE
+            way = unit(way - undone / max(1 / self._rate, length(undone)))
+        return way
 
 
 def _soft_errors(logits: Tensor, labels: Tensor) -> Tensor:
     """Unlike a loss, it cannot be raised by making the model surer of the errors that it has."""
     right = logits.gather(1, labels[:, None])[:, 0]
     margins = right - logits.scatter(1, labels[:, None], -torch.inf).amax(dim=1)
-    return torch.sigmoid(-margins / (SOFTNESS * margins.square().mean().sqrt() + 1e-12)).mean()
+    width = SOFTNESS * margins.detach().square().mean().sqrt() + 1e-12
+    return torch.sigmoid(-margins / width).mean()
