@@ -70,7 +70,8 @@ def test_each_rule_blunts_an_attack_that_moves_the_mean(name):
     rows[:colluders] = 60 * backdoor
     assert step(rules.Mean(), rows).update @ backdoor > 500
     trusting = rules.FLTrust(lambda arrays, updates: {"weights": rows[2:].mean(axis=0)})
-    assert step(trusting if name == "fltrust" else RULES[name], rows).update @ backdoor < 50
+    passed = step(trusting if name == "fltrust" else RULES[name], rows).update @ backdoor
+    assert passed < (250 if name == "flare" else 50)  # FLARE gives nobody weight 0.
 
 
 @pytest.mark.parametrize(

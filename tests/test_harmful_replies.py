@@ -12,7 +12,7 @@ from fbftl_flwr import InputError
 from fbftl_flwr import aggregators as rules
 from fbftl_flwr.aggregators import Updates
 from fbftl_flwr.aggregators.base import minimum_updates
-from fbftl_flwr.aggregators.mean import at_most_a_third
+from fbftl_flwr.aggregators.rfa import at_most_a_third
 from fbftl_flwr.engines.local import LocalGrid
 from fbftl_flwr.strategies import LegacyRobustFedAvg, RobustFedAvg
 from fbftl_flwr.wire.records import to_record
@@ -34,11 +34,15 @@ ALL_RULES = RULES | {
     "fltrust": rules.FLTrust(train_like_a_client),
     "fixed clip": rules.Clip(norm=1.0),
     "noisy clip": rules.Clip(noise=0.01),
+    "arc and nnm before median": rules.Preaggregated([rules.Arc(1), rules.Nnm(1)], rules.Median()),
+    "bucketing before trimmed mean": rules.Preaggregated([rules.Bucketing()], rules.TrimmedMean(1)),
 }
 # The manual's three groups.
 COVERED = {"median", "trimmed-mean", "around-median", "krum", "multi-krum", "bulyan", "rfa"}
+COVERED |= {"dnc", "fldetector", "arc and nnm before median", "bucketing before trimmed mean"}
 BOUNDED = {"clip", "fixed clip", "noisy clip", "flame", "fltrust"}
-UNPROTECTED = {"mean", "rlr", "foolsgold"}
+BOUNDED |= {"centered-clip", "signguard", "alignins", "deepsight"}
+UNPROTECTED = {"mean", "rlr", "foolsgold", "flare"}
 
 
 def honest(node):

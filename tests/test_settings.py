@@ -24,6 +24,11 @@ OTHER_VALUES = {
     "attack.scale": "auto",
     "defense.clip_norm": 0.01,
     "defense.noise": 0.01,
+    "defense.clip_radius": 0.01,
+    "defense.clip_iterations": 2,
+    "defense.dnc_coordinates": 1,
+    "defense.flare_images": 1,
+    "defense.fldetector_window": 1,
     "defense.keep": 2,
     "defense.votes": 8,
     "defense.kdk_k": 5,
@@ -39,6 +44,7 @@ CONTEXTS = {
     ("confidence", "defense.confidence"): {"attack.owns": "data"},
     ("fb-ftl", "attack.restarts"): {"attack.target": 8, "attack.tau": 0.5},
     ("krum", TOLD_ATTACKERS): {"clients.attackers": 7, "clients.count": 17},
+    ("fldetector", "defense.fldetector_window"): {"rounds": 4, "attack.start": 4},
     ("flame", "defense.compare"): {"data.partition": "dirichlet"},
 }
 AUDIT = {

@@ -1,5 +1,6 @@
 """Driving a strategy by hand."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,28 @@ def toward_one(arrays, updates):
     return {name: np.ones_like(array) for name, array in arrays.items()}
 
 
+class PlainServer:
+    """Runs any arrays as a model whose outputs are its first array's values times the input."""
+
+    def noise(self, count):
+        return np.linspace(0.5, 1, count)
+
+    of_one_class = noise
+
+    def logits(self, arrays, inputs):
+        return np.outer(inputs, next(iter(arrays.values())))
+
+    hidden = logits
+
+
+class Served:
+    def __init__(self, rule):
+        self.rule = rule
+
+    def aggregate(self, updates):
+        return self.rule.aggregate(replace(updates, context=PlainServer()))
+
+
 RULES = {
     "mean": rules.Mean(),
     "median": rules.Median(),
@@ -32,6 +55,13 @@ RULES = {
     "fltrust": rules.FLTrust(toward_one),
     "foolsgold": rules.FoolsGold(),
     "flame": rules.Flame(),
+    "centered-clip": rules.CenteredClip(),
+    "dnc": rules.Dnc(1),
+    "signguard": rules.SignGuard(),
+    "alignins": rules.AlignIns(),
+    "deepsight": Served(rules.DeepSight(noise_inputs=1)),
+    "flare": Served(rules.Flare(images=2)),
+    "fldetector": rules.FLDetector(),
 }
 
 
