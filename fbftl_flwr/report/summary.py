@@ -124,8 +124,8 @@ def _suspects(suspicion: Suspicion, attackers: set[int]) -> str:
     if attackers:
         found = len(attackers.intersection(suspects))
         text += (
-            f" That finds {found} of {len(attackers)} attackers and accuses {len(suspects) - found}"
-            f" of the honest clients ({len(suspicion.twin_suspects)} with no attackers)."
+            f" The score finds {found} of {len(attackers)} attackers. Honest clients accused: "
+            f"{len(suspects) - found}, and {len(suspicion.twin_suspects)} with no attackers."
         )
     return text
 
