@@ -33,6 +33,22 @@ def _gigabytes(row: dict) -> str:
     return f"{row['peak_mb'] / 1024:.1f}"
 
 
+def suspicion() -> str:
+    cases: dict[tuple[str, str], dict] = {}
+    for row in _rows("suspicion"):
+        cases.setdefault((row["data"], row["partition"]), {})[row["attack"]] = row
+    rows = []
+    for case, by_attack in cases.items():
+        found = [sum(row["found"]) for row in by_attack.values()]
+        wronged = sum(sum(row["wronged"]) for row in by_attack.values())
+        twins = [sum(by_attack[attack]["twin_wronged"]) for attack in ("square", "alie")]
+        rows.append([*case, *map(str, [*found, wronged, *twins])])
+    header = ["Data", "Split", *(f"`{attack}` found, of 20" for attack in by_attack)]
+    header += ["Honest accused beside them, of 240"]
+    header += [f"With no attackers ({rule}), of 100" for rule in ("mean", "median")]
+    return markdown_rows(header, rows)
+
+
 def frozen() -> str:
     ours, plain = _rows("frozen")
     thirty = 30 * plain["round_seconds"]["median"]
