@@ -1,6 +1,7 @@
 """The performance page's tables, from `benchmarks/results`."""
 
 import json
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from fbftl_flwr.report.formats import markdown_rows
@@ -108,16 +109,16 @@ def backbone() -> str:
     return markdown_rows(header, rows)
 
 
-def aggregation() -> str:
-    measured = _rows("aggregation")
+def _size(row: dict) -> str:
+    return f"{row['clients']:,} x {row['values'] / 1e6:g}M"
+
+
+def aggregation(only: Mapping[str, Collection[str]]) -> str:
+    measured = [row for row in _rows("aggregation") if _size(row) in only["size"]]
     order = list(dict.fromkeys(row["rule"] for row in measured))
     rows = [
         [
-            *(
-                row["rule"],
-                f"{row['clients']:,} x {row['values'] / 1e6:g}M",
-                _time(row["ours"], 1000),
-            ),
+            *(row["rule"], _size(row), _time(row["ours"], 1000)),
             *(_ratio(row.get(peer), row["ours"]) for peer in ("flower", "byzfl")),
             _ratio(row["ours"], row["one_read"]),
         ]

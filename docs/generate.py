@@ -1,4 +1,7 @@
-"""Rewrites each `<!-- generated: NAME -->` block in the manual, and Flower's run-config keys."""
+"""Rewrites each `<!-- generated: NAME -->` block in the manual, and Flower's run-config keys.
+
+A block may select rows, as in `experiment/defences; data=gtsrb; defence=none|erase`.
+"""
 
 import re
 from pathlib import Path
@@ -11,7 +14,7 @@ from fbftl_flwr.scenario.keys import FIELDS
 from fbftl_flwr.scenario.listing import listing
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.S)
+BLOCK = re.compile(r"(<!-- generated: ([^\n]+) -->\n).*?(<!-- end -->)", re.S)
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -43,7 +46,7 @@ def methods() -> str:
         ]
         columns = zip(["Name", "What", "Source", "Options", "Assumes"], *rows, strict=True)
         header, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
-        sections.append(f"## {title}\n\n{markdown_rows(header, rows)}")
+        sections.append(f"### {title}\n\n{markdown_rows(header, rows)}")
     return "\n".join(sections)
 
 
@@ -54,12 +57,15 @@ def project() -> str:
     return text.partition(last)[0] + last + keys
 
 
-def block(name: str) -> str:
+def block(request: str) -> str:
+    name, *conditions = request.split("; ")
+    only = {axis: labels.split("|") for axis, labels in (c.split("=") for c in conditions)}
     kind, _, argument = name.partition("/")
     if kind == "experiment":
-        return result_tables.experiment(argument)
+        return result_tables.experiment(argument, only)
     module = {"benchmark": benchmark_tables, "result": result_tables}.get(kind)
-    return getattr(module, argument)() if module else {"keys": keys, "methods": methods}[name]()
+    table = getattr(module, argument) if module else {"keys": keys, "methods": methods}[name]
+    return table(only) if only else table()
 
 
 def pages() -> dict[Path, str]:

@@ -4,11 +4,10 @@ import argparse
 from pathlib import Path
 
 import pandas as pd
-from result_tables import RESULTS, measured
+from result_tables import RESULTS, axes_of, cells_of, labels_of, measured
 
 from fbftl_flwr.report.runs import find_runs
 from fbftl_flwr.report.tables import run_records
-from fbftl_flwr.sweeps.grid import expand
 
 MEASURES = (
     r"^(accuracy$|accuracies.*rate|attack_success|filter|eraser.*rate|trigger\.(lpips$|mask|flat))"
@@ -16,20 +15,21 @@ MEASURES = (
 
 
 def publish(name: str, folders: list[Path]) -> None:
-    cells = expand(name, check_paths=False)
-    axes, keys = list(cells[0].labels), {cell.key for cell in cells}
+    axes = axes_of(name)
+    labels = {cell.key: labels_of(cell, axes) for cell in cells_of(name)}
     runs = [run for folder in folders for run in find_runs(folder)[0]]
-    for run in runs:
-        if run.name.rpartition("-")[2] not in keys:
+    keys = [run.name.rpartition("-")[2] for run in runs]
+    for run, key in zip(runs, keys, strict=True):
+        if key not in labels:
             raise SystemExit(f"{run.folder.path} has other settings than any cell of {name}")
         if run.result.faults:
             raise SystemExit(f"{run.folder.path} had faults")
-    records = pd.DataFrame(run_records(runs))
-    rows = pd.concat([records[axes].astype(str), records.filter(regex=MEASURES)], axis=1)
+    measures = pd.DataFrame(run_records(runs)).filter(regex=MEASURES)
+    rows = pd.concat([pd.DataFrame([labels[key] for key in keys]), measures], axis=1)
     if (RESULTS / f"{name}.csv").exists():
         rows = pd.concat([measured(name), rows]).drop_duplicates(axes, keep="last")
-    order = [tuple(map(str, cell.labels.values())) for cell in cells]
-    rows = rows.set_index(rows[axes].apply(lambda labels: order.index(tuple(labels)), axis=1))
+    order = [tuple(own.values()) for own in labels.values()]
+    rows = rows.set_index(rows[axes].apply(lambda own: order.index(tuple(own)), axis=1))
     rows.sort_index().to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.6g")
 
 

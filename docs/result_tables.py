@@ -1,26 +1,82 @@
 """Our figures beside the papers', from `experiments/results`."""
 
 import json
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
+from fbftl_flwr.evaluation.differences import across_seeds, unpaired
+from fbftl_flwr.evaluation.rates import wilson
+from fbftl_flwr.report.cost import Cost
 from fbftl_flwr.report.formats import markdown_rows
-from fbftl_flwr.sweeps.grid import expand
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.sweeps.grid import Cell, expand
 
 RESULTS = Path(__file__).parents[1] / "experiments" / "results"
 PAPERS = json.loads((RESULTS / "papers.json").read_text())
-MOST_NAMED = 10
 # FB-FTL takes the highest tau that "preserves" success; it gives no margin.
 TAU_MARGIN = 0.05
 KINDS = ("poisoned_dropped", "poisoned_kept", "clean_dropped", "clean_kept")
-WITH_MASKS = (
-    "fb-ftl-figure6",
-    "fb-ftl-choose-tau",
-    "fb-ftl-table6",
-    "fb-ftl-table8",
-    "defences-budget",
-)
+WITH_MASKS = ("fb-ftl-figure6", "fb-ftl-table6", "defences-budget")
+TEST_IMAGES = {
+    "cifar10": 10_000,
+    "cinic10": 90_000,
+    "fashion-mnist": 10_000,
+    "gtsrb": 12_630,
+    "svhn": 26_032,
+}
+# For each comparison of defences, the experiment and the labels of its undefended rows.
+UNDEFENDED = {
+    "calibrated-poster": ("rg-fedavg-table1", {"defense.filter": "none"}),
+    "defences": ("defences", {"defence": "none", "attack": "plain-noise"}),
+    "fb-ftl-figure9": ("fb-ftl-figure9", {"defense.aggregator": "mean"}),
+    "fb-ftl-table8": ("fb-ftl-table8", {"defense.pretraining": "none"}),
+    "fb-ftl-vs-rg-fedavg": ("fb-ftl-vs-rg-fedavg", {"defense.filter": "none"}),
+    "rg-fedavg-aggregators": ("rg-fedavg-aggregators", {"defence": "mean"}),
+    "rg-fedavg-settings": ("rg-fedavg-settings", {"defense.filter": "none"}),
+    "rg-fedavg-table1": ("rg-fedavg-table1", {"defense.filter": "none"}),
+}
+TWIN, PRETRAINED = "accuracies.no_attackers.rate", "accuracies.pretrained.rate"
+
+# The labels that a block wants on some axes.
+Selection = Mapping[str, Collection[str]]
+
+
+@cache
+def cells_of(name: str) -> Sequence[Cell]:
+    return expand(name, check_paths=False)
+
+
+def axes_of(name: str) -> list[str]:
+    fullest_first = sorted(cells_of(name), key=lambda cell: -len(cell.labels))
+    return list(dict.fromkeys(axis for cell in fullest_first for axis in cell.labels))
+
+
+def labels_of(cell: Cell, axes: Sequence[str]) -> dict[str, str]:
+    """An axis that the cell does not read has an empty label."""
+    return {axis: str(cell.labels.get(axis, "")) for axis in axes}
+
+
+def measured(name: str) -> pd.DataFrame:
+    """Labels stay text, so that they compare with a sweep's own."""
+    return pd.read_csv(RESULTS / f"{name}.csv", converters=dict.fromkeys(axes_of(name), str))
+
+
+def _selected(runs: pd.DataFrame, only: Selection) -> pd.DataFrame:
+    """A run that does not read an axis stands for every label on it."""
+    for axis, labels in only.items():
+        runs = runs[runs[axis].isin([*labels, ""])]
+    return runs
+
+
+def _chosen(name: str, only: Selection) -> pd.DataFrame:
+    runs = measured(name)
+    for axis, labels in only.items():
+        if unknown := set(labels) - set(runs[axis]):
+            raise SystemExit(f"{name}.csv has no row with {axis}={unknown.pop()}")
+    return _selected(runs, only)
 
 
 def _mean(runs: pd.DataFrame, column: str) -> str:
@@ -40,13 +96,6 @@ def _rate(runs: pd.DataFrame, model: str) -> str:
     return f"{rate} ({100 * low:.1f}-{100 * high:.1f})"
 
 
-def _range(runs: pd.DataFrame) -> str:
-    column = "attack_success.attacked.rate"
-    if len(runs) < 2 or not _has(runs, column):
-        return str(len(runs))
-    return f"{len(runs)} ({100 * runs[column].min():.1f}-{100 * runs[column].max():.1f})"
-
-
 def _flagged(runs: pd.DataFrame) -> str:
     clean, triggered = (
         _mean(runs, f"eraser.{kind}_flagged.rate") for kind in ("clean", "triggered")
@@ -54,49 +103,76 @@ def _flagged(runs: pd.DataFrame) -> str:
     return clean and f"{triggered} / {clean}"
 
 
-def _figures(runs: pd.DataFrame, name: str) -> dict[str, str]:
-    count, lpips = "attack_success.attacked.n", "trigger.lpips"
+def _gain_kept(runs: pd.DataFrame, plain: pd.DataFrame, scenario: Scenario) -> str:
+    """As a report judges runs that kept no image's outcome."""
+    n = TEST_IMAGES[scenario.data.source] - scenario.data.public_from_test
+    gains = [
+        unpaired(wilson(round(twin * n), n), wilson(round(start * n), n))
+        for twin, start in zip(plain[TWIN], plain[PRETRAINED], strict=True)
+    ]
+    gain = across_seeds(gains, None, new_seeds=False)
+    lost = plain[TWIN].mean() - runs[TWIN].mean()
+    if gain.low <= 0:
+        return f"{-100 * lost:+z.1f} points"
+    return Cost(lost, 1 - lost / gain.value, worthless=False).share
+
+
+def _beside_not_federating(
+    name: str, labels: dict[str, str], runs: pd.DataFrame, scenario: Scenario
+) -> dict[str, str]:
+    source, off = UNDEFENDED[name]
+    shared = {axis: label for axis, label in labels.items() if label and axis in axes_of(source)}
+    plain = _selected(measured(source), {axis: [label] for axis, label in (shared | off).items()})
+    defence_axis = next(iter(off))
+    is_plain = labels.get(defence_axis) == off[defence_axis]
+    return {
+        "Not federating": _mean(plain, PRETRAINED),
+        "Gain kept": "" if is_plain else _gain_kept(runs, plain, scenario),
+    }
+
+
+def _figures(name: str, labels: dict[str, str], runs: pd.DataFrame, cell: Cell) -> dict[str, str]:
+    compared, lpips = name in UNDEFENDED, "trigger.lpips"
     return {
         "Success": _rate(runs, "attacked"),
         "No attackers": _rate(runs, "no_attackers"),
-        "Pre-trained": _rate(runs, "pretrained"),
-        "n": f"{runs[count].min():.0f}" if _has(runs, count) else "",
-        "Seeds": _range(runs),
-        "Accuracy": f"{_mean(runs, 'accuracy')} / {_mean(runs, 'accuracies.no_attackers.rate')}",
+        "Pre-trained": "" if compared else _rate(runs, "pretrained"),
+        "Accuracy": f"{_mean(runs, 'accuracy')} / {_mean(runs, TWIN)}",
+        **(_beside_not_federating(name, labels, runs, cell.scenario) if compared else {}),
         "Mask": _mean(runs, "trigger.mask_coverage") if name in WITH_MASKS else "",
         "LPIPS": f"{runs[lpips].mean():.4f}" if _has(runs, lpips) else "",
         "Precision": _mean(runs, "filter.precision"),
         "Recall": _mean(runs, "filter.recall"),
         "Flagged": _flagged(runs),
+        "Paper": PAPERS.get(name, {}).get("/".join(filter(None, labels.values())), ""),
     }
 
 
-def measured(name: str) -> pd.DataFrame:
-    """Labels stay text, so that they compare with a sweep's own."""
-    axes = expand(name, check_paths=False)[0].labels
-    return pd.read_csv(RESULTS / f"{name}.csv", dtype=dict.fromkeys(axes, str))
+def _span(values: Collection[float]) -> str:
+    low, high = (f"{value:,.0f}" for value in (min(values), max(values)))
+    return low if low == high else f"{low} to {high}"
 
 
-def experiment(name: str) -> str:
-    """A row for each setting that was run, and a line for those that were not."""
-    cells, every_run = expand(name, check_paths=False), measured(name)
-    axes = [axis for axis in cells[0].labels if axis != "seed"]
-    settings = dict.fromkeys(tuple(str(cell.labels[axis]) for axis in axes) for cell in cells)
-    rows, absent = [], []
-    for labels in settings:
-        named = dict(zip(axes, labels, strict=True))
-        runs = every_run[every_run[axes].eq(pd.Series(named)).all(axis=1)]
-        if runs.empty:
-            never = [label for axis, label in named.items() if label not in set(every_run[axis])]
-            absent.append(never[0] if never else " ".join(labels))
-            continue
-        paper = PAPERS.get(name, {}).get("/".join(labels), "")
-        rows.append(named | _figures(runs, name) | {"Paper": paper})
+def _link(name: str) -> str:
+    return f"[{name}.csv](../experiments/results/{name}.csv) has every run."
+
+
+def experiment(name: str, only: Selection) -> str:
+    """A row for each selected setting that was run. An axis with one label gets no column."""
+    chosen, axes = _chosen(name, only), [axis for axis in axes_of(name) if axis != "seed"]
+    settings = {tuple(labels_of(cell, axes).items()): cell for cell in cells_of(name)}
+    rows, seeds = [], set()
+    for pairs, cell in settings.items():
+        runs = chosen[chosen[axes].eq(pd.Series(dict(pairs))).all(axis=1)]
+        if not runs.empty:
+            shown = {axis: label for axis, label in pairs if len(only.get(axis, ())) != 1}
+            rows.append(shown | _figures(name, dict(pairs), runs, cell))
+            seeds.add(len(runs))
     header = [column for column in rows[0] if any(row[column] for row in rows)]
     table = markdown_rows(header, [[row[column] for column in header] for row in rows])
-    names = list(dict.fromkeys(absent))
-    listed = ", ".join(names) if len(names) <= MOST_NAMED else f"{len(absent)} other combinations"
-    return table + (f"\nNot run: {listed}.\n" if absent else "")
+    images = _span(chosen["attack_success.no_attackers.n"].dropna())
+    repeats = "one seed" if seeds == {1} else f"{_span(seeds)} seeds"
+    return f"{table}\nEach row has {repeats} and {images} triggered images. {_link(name)}\n"
 
 
 def tau() -> str:
@@ -129,10 +205,10 @@ def poster() -> str:
     return markdown_rows([*header, "Accuracy", "Precision", "Recall", "F1"], rows)
 
 
-def calibrated() -> str:
+def calibrated(only: Selection) -> str:
     """What the filter dropped; one round says nothing of the attack's success."""
     rows = []
-    for _, run in measured("calibrated").iterrows():
+    for _, run in _chosen("calibrated", only).iterrows():
         caught, missed, wronged, kept = (int(run[f"filter.confusion.{kind}"]) for kind in KINDS)
         poisoned = f"{caught} of {caught + missed}" if caught + missed else ""
         scores = [
@@ -142,67 +218,4 @@ def calibrated() -> str:
         clean = f"{wronged} of {wronged + kept:,} ({100 * wronged / (wronged + kept):.2f})"
         rows.append([run["data"], run["case"], poisoned, *scores, clean])
     header = ["data", "case", "Poisoned, dropped", "Recall", "Precision", "Clean, dropped"]
-    return markdown_rows(header, rows)
-
-
-def targets() -> str:
-    """Each figure that the defences were meant to reach, marked where they did not."""
-    trials, filtered = measured("defences"), measured("calibrated")
-    names = list(dict.fromkeys(trials["data"]))
-
-    def marked(text: str, *, met: bool) -> str:
-        return text if met else f"**{text}: missed**"
-
-    def worst(data: str, defence: str, attacks: str, limit: float, price: float) -> str:
-        own = trials[trials["data"] == data]
-        runs = own[(own["defence"] == defence) & own["attack"].str.contains(attacks)]
-        run = runs.nlargest(1, "attack_success.attacked.rate")
-        clean = own.groupby("defence")["accuracies.no_attackers.rate"].mean()
-        cost = 100 * (clean["none"] - clean[defence])
-        met = run["attack_success.attacked.rate"].item() <= limit and cost <= price
-        return marked(f"{_rate(run, 'attacked')}, costing {cost:.2f}", met=met)
-
-    def case(data: str, name: str) -> pd.DataFrame:
-        return filtered[(filtered["data"] == data) & filtered["case"].str.fullmatch(name)]
-
-    def dropped(data: str) -> str:
-        runs = case(data, "no attackers.*")
-        wronged, kept = (runs[f"filter.confusion.{kind}"] for kind in KINDS[2:])
-        shares = 100 * wronged / (wronged + kept)
-        return marked(" and ".join(f"{share:.2f}" for share in shares), met=shares.max() <= 0.5)
-
-    def recall(data: str) -> str:
-        run = case(data, "fb-ftl 2%")
-        return marked(_mean(run, "filter.recall"), met=run["filter.recall"].item() >= 0.9)
-
-    runs = measured("calibrated-poster").query("detector == 'with'")
-    scores = ("filter.precision", "filter.recall", "attack_success.attacked.rate")
-    precision, found, success = (runs[score].mean() for score in scores)
-    on_poster = marked(
-        ", ".join(_mean(runs, score) for score in scores),
-        met=precision >= 0.95 and found >= 0.97 and success <= 0.05,
-    )
-    rows = [
-        [
-            *("`erase` against FB-FTL's worst variant", "≤ 15, costing ≤ 1"),
-            *(worst(data, "erase", "noise|original", 0.15, 1) for data in names),
-        ],
-        [
-            *("`robust` and `erase` against the worst attacker", "≤ 40, costing ≤ 3"),
-            *(worst(data, "both", "", 0.4, 3) for data in names),
-        ],
-        [
-            *(
-                "`calibrated` on the poster's experiment: precision, recall, success",
-                "≥ 95, ≥ 97, ≤ 5",
-            ),
-            *(on_poster if data == "fashion-mnist" else "" for data in names),
-        ],
-        [
-            "`calibrated` with no attackers: dropped, IID and Dirichlet 0.5",
-            "≤ 0.5",
-            *map(dropped, names),
-        ],
-        ["`calibrated` on FB-FTL's samples: recall", "≥ 90", *map(recall, names)],
-    ]
-    return markdown_rows(["", "Target", *names], rows)
+    return f"{markdown_rows(header, rows)}\n{_link('calibrated')}\n"
