@@ -10,7 +10,8 @@ from fbftl_flwr.report.runs import find_runs
 from fbftl_flwr.report.tables import run_records
 
 MEASURES = (
-    r"^(accuracy$|accuracies.*rate|attack_success|filter|eraser.*rate|trigger\.(lpips$|mask|flat))"
+    r"^(verdict\.kind|attack_complete|accuracy$|accuracies.*rate|attack_success|filter"
+    r"|eraser.*rate|trigger\.(lpips$|mask|flat))"
 )
 
 

@@ -61,7 +61,9 @@ def labels_of(cell: Cell, axes: Sequence[str]) -> dict[str, str]:
 
 def measured(name: str) -> pd.DataFrame:
     """Labels stay text, so that they compare with a sweep's own."""
-    return pd.read_csv(RESULTS / f"{name}.csv", converters=dict.fromkeys(axes_of(name), str))
+    axes = axes_of(name)
+    runs = pd.read_csv(RESULTS / f"{name}.csv", dtype=dict.fromkeys(axes, str))
+    return runs.fillna(dict.fromkeys(axes, ""))
 
 
 def _selected(runs: pd.DataFrame, only: Selection) -> pd.DataFrame:

@@ -8,15 +8,20 @@ import pytest
 from support.images import needs_weights, pictures, write_folder
 from support.processes import ROOT, free_port
 
-BLOCK = re.compile(r"(<!-- not run[^\n]*\n)?```(\w+)\n(.*?)```", re.S)
+BLOCK = re.compile(r"(<!-- not run[^\n]*\n|<!-- the same on[^\n]*\n)?```(\w+)\n(.*?)```", re.S)
 HUB_MODELS = ("timm/resnet18.a1_in1k", "timm/vit_small_patch14_dinov2.lvd142m")
+MARKS = {"own-data.md": list(map(needs_weights, HUB_MODELS))}
+
+
+def runnable(page):
+    blocks = BLOCK.findall(page.read_text())
+    return [code for note, language, code in blocks if language in ("sh", "python") and not note]
+
+
 PAGES = [
-    "../README.md",
-    "scenarios.md",
-    "extending.md",
-    "defences.md",
-    "deployment.md",
-    pytest.param("own-data.md", marks=list(map(needs_weights, HUB_MODELS))),
+    pytest.param(page, id=page.name, marks=MARKS.get(page.name, ()))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if runnable(page)
 ]
 
 
@@ -24,21 +29,25 @@ PAGES = [
 def test_the_page_runs_from_top_to_bottom(page, processes, tmp_path):
     for seed, (part, count) in enumerate((("train", 8), ("test", 1))):
         write_folder(tmp_path / "signs" / part, *pictures(count, seed=seed))
+    (tmp_path / "experiments").symlink_to(ROOT / "experiments")
     (tmp_path / ".venv/bin").mkdir(parents=True)
     (tmp_path / ".venv/bin/activate").touch()  # The tests' environment is on PATH already.
     # The default port may be taken on the machine that runs the tests.
     elsewhere = rf"\g<0> --address 127.0.0.1:{free_port()}"
-    for skipped, language, code in BLOCK.findall((ROOT / "docs" / page).read_text()):
+    output = ""
+    for note, language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# file: (\S+)", code):
             if "/" not in named[1]:  # test_methods.py tries those that go into the package.
                 Path(named[1]).write_text(code)
-        elif language == "python":
-            processes.start(sys.executable, "-c", code).finish()
-        elif language == "sh" and not skipped:
-            processes.start(
-                "bash", "-ec", re.sub(r"fbftl (server|client)", elsewhere, code)
-            ).finish()
-    assert list(tmp_path.glob("runs/*/report.html"))
+        elif "the same on" in note:
+            assert " ".join(code.split()) in " ".join(output.split())
+        elif language == "python" and not note:
+            output = processes.start(sys.executable, "-c", code).finish()
+        elif language == "sh" and not note:
+            commands = re.sub(r"fbftl (server|client)", elsewhere, code)
+            output = processes.start("bash", "-ec", commands).finish()
+    if re.search(r"fbftl (run|server)", "".join(runnable(page))):
+        assert list(tmp_path.glob("runs/*/report.html"))
 
 
 def test_generated_tables_are_current(monkeypatch):
@@ -53,8 +62,8 @@ def test_generated_tables_are_current(monkeypatch):
 
 def test_links_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/*.md")]:
-        for target, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", page.read_text()):
-            linked = page.parent / target
+        for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
+            linked = page.parent / target if target else page
             assert linked.exists(), f"{page.name}: {target}"
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M) if anchor else []
             slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]

@@ -1,7 +1,10 @@
+import re
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from support.processes import ROOT
 
@@ -36,6 +39,43 @@ def test_the_small_sweep_runs():
     frame = fbftl_flwr.run_sweep("digits-defences", ON_DIGITS, out="out")
     assert len(frame) == 10
     assert frame.error.isna().all()
+
+
+def test_publishing_a_sweep_whose_cells_do_not_all_read_an_axis(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    import publish
+    import result_tables
+
+    for module in (publish, result_tables):
+        monkeypatch.setattr(module, "RESULTS", tmp_path)
+    Path("grid.toml").write_text(
+        'rounds = 1\nattack.name = "square"\n'
+        '[sweep]\ndefense.aggregator = ["mean", "clip"]\ndefense.clip_norm = [0.1, 2.0]\n'
+    )
+    frame = fbftl_flwr.run_sweep("grid.toml", out="out", workers=1)
+    for _ in range(2):  # The second time replaces the rows.
+        publish.publish("grid.toml", [Path("out")])
+    rows = result_tables.measured("grid.toml")
+    labels = rows[["defense.aggregator", "defense.clip_norm"]].to_numpy().tolist()
+    assert labels == [["mean", ""], ["clip", "0.1"], ["clip", "2.0"]]
+    assert list(rows.accuracy) == pytest.approx(list(frame.accuracy), abs=1e-5)
+    assert list(rows["verdict.kind"]) == list(frame["verdict.kind"])
+    table = result_tables.experiment("grid.toml", {"defense.clip_norm": ["2.0"]})
+    assert re.findall(r"^\| (mean|clip) ", table, re.M) == ["mean", "clip"]
+
+
+def test_a_defence_is_judged_by_the_gain_that_it_keeps(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    from result_tables import PRETRAINED, TWIN, _gain_kept
+
+    def kept(pretrained, undefended, defended):
+        plain = pd.DataFrame({PRETRAINED: [pretrained], TWIN: [undefended]})
+        scenario = fbftl_flwr.load_scenario(overrides={"data.source": "cifar10"})
+        return _gain_kept(pd.DataFrame({TWIN: [defended]}), plain, scenario)
+
+    assert kept(0.80, 0.90, 0.825) == "25%"
+    assert kept(0.80, 0.90, 0.79) == "none"
+    assert kept(0.80, 0.802, 0.79) == "-1.2 points"  # No clear gain to take a share of.
 
 
 def test_the_wheel_finds_the_experiments_by_name(tmp_path):
