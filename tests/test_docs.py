@@ -10,6 +10,9 @@ from support.processes import ROOT, free_port
 
 BLOCK = re.compile(r"(<!-- not run[^\n]*\n|<!-- the same on[^\n]*\n)?```(\w+)\n(.*?)```", re.S)
 HUB_MODELS = ("timm/resnet18.a1_in1k", "timm/vit_small_patch14_dinov2.lvd142m")
+# At their full length these take minutes, and test_adaptive.py shows that they work.
+BOTH_DEFENCES = "--set defense.pretraining=robust --set defense.inference=erase"
+BRIEFLY = " --set defense.robust_epochs=1 --set defense.detector_steps=20"
 MARKS = {"own-data.md": list(map(needs_weights, HUB_MODELS))}
 
 
@@ -45,6 +48,7 @@ def test_the_page_runs_from_top_to_bottom(page, processes, tmp_path):
             output = processes.start(sys.executable, "-c", code).finish()
         elif language == "sh" and not note:
             commands = re.sub(r"fbftl (server|client)", elsewhere, code)
+            commands = commands.replace(BOTH_DEFENCES, BOTH_DEFENCES + BRIEFLY)
             output = processes.start("bash", "-ec", commands).finish()
     if re.search(r"fbftl (run|server)", "".join(runnable(page))):
         assert list(tmp_path.glob("runs/*/report.html"))
