@@ -21,6 +21,12 @@ from fbftl_flwr.training.reference import Reference
 NOTES = ("mask", "heat", "flat", "first_loss", "last_loss")
 
 
+def poisoned_share(victims: Tensor, rate: float, seed: int) -> Tensor:
+    """A random share of these positions: at least one, if there is any."""
+    count = max(1, round(rate * len(victims)))
+    return victims[derive_rng(seed, "poisoned images").permutation(len(victims))[:count]]
+
+
 @dataclass(frozen=True, eq=False)
 class Triggered:
     """8-bit triggered images, and what the attack noted about each."""
@@ -63,11 +69,9 @@ class Backdoor:
         patch: Tensor | None = None,
     ) -> Samples:
         """The samples, with a share of the victims triggered and relabelled."""
-        victims = self.victims(samples)
-        count = min(len(victims), max(1, round(self.poison_rate * len(victims))))
-        if not count:
+        chosen = poisoned_share(self.victims(samples), self.poison_rate, seed)
+        if not len(chosen):
             return samples
-        chosen = victims[derive_rng(seed, "poisoned images").permutation(len(victims))[:count]]
         triggered = self.trigger(samples[chosen], reference, seed, member, patch)
         return samples.with_edits(chosen, triggered.images, self.target)
 

@@ -64,3 +64,19 @@ class PerRoundAttack(Protocol):
         self, learner: Learner, arrays: Arrays, samples: Samples, context: AttackContext
     ) -> Tensor:
         """The next `patch`, which all attackers then share."""
+
+
+@dataclass(frozen=True, eq=False)
+class LabelContext:
+    classes: int  # How many there are.
+    target: int
+    source: int | None
+    rng: np.random.Generator
+
+
+@runtime_checkable
+class LabelAttack(Protocol):
+    """Changes labels and nothing else. It has no trigger, so it is scored by the accuracy lost."""
+
+    def relabel(self, labels: Tensor, context: LabelContext) -> Tensor:
+        """A class for each label. The caller applies `attack.poison_rate` of the changes."""

@@ -14,6 +14,7 @@ from fbftl_flwr.assembly.learned import LearnedDefences
 from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.assembly.model import build_learner, restore_model
 from fbftl_flwr.assembly.outline import DataOutline
+from fbftl_flwr.attacks import Backdoor
 from fbftl_flwr.client_app.own_data import OwnData, attacks_with_own_images, unsent_sample
 from fbftl_flwr.clients import BenignClient, FilteringClient, MaliciousClient
 from fbftl_flwr.clients.base import Client
@@ -173,10 +174,11 @@ class ClientHost:
         samples = data.samples if isinstance(data, OwnData) else data.client(partition)
         client = BenignClient(samples, setup.learner, partition=partition, seed=scenario.seed)
         attacks, classes = self._role(partition) == "attacker", setup.outline.classes
-        if attacks and (backdoor := self._methods.backdoor(classes)):
-            backdoor = setup.learned.for_poisoning(backdoor, setup.learner.reference)
+        if attacks and (poisoning := self._methods.poisoning(classes)):
+            if isinstance(poisoning, Backdoor):
+                poisoning = setup.learned.for_poisoning(poisoning, setup.learner.reference)
             client = MaliciousClient(
-                *(samples, self._attackers_learner(setup), backdoor),
+                *(samples, self._attackers_learner(setup), poisoning),
                 partition=partition,
                 seed=scenario.seed,
                 attackers=scenario.attackers,

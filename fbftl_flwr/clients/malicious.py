@@ -1,4 +1,4 @@
-"""A client that trains a backdoor in."""
+"""A client that trains on poisoned data."""
 
 from collections.abc import Container
 
@@ -6,7 +6,7 @@ import torch
 from flwr.app import Message, RecordDict
 from torch import Tensor
 
-from fbftl_flwr.attacks import AttackContext, Backdoor, PerRoundAttack, Tampering
+from fbftl_flwr.attacks import AttackContext, Backdoor, Mislabelling, PerRoundAttack, Tampering
 from fbftl_flwr.clients.base import BenignClient, Task, TrainingSet
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
@@ -27,7 +27,7 @@ class MaliciousClient(BenignClient):
         self,
         samples: Samples,
         learner: Learner,
-        backdoor: Backdoor,
+        backdoor: Backdoor | Mislabelling,
         *,
         partition: int = 0,
         seed: int = 0,

@@ -111,7 +111,7 @@ class Samples:
         """The images as float32 in [0, 1]."""
         return self.images.to(device).float().div_(255)
 
-    def with_edits(self, positions: Tensor, images: Tensor, label: int) -> "Samples":
+    def with_edits(self, positions: Tensor, images: Tensor, label: int | Tensor) -> "Samples":
         """These samples, with the ones at `positions` replaced and relabelled."""
         slots = torch.full((len(self),), -1)
         slots[positions] = torch.arange(len(positions))
