@@ -52,6 +52,11 @@ class LearnedFilter(LearnsOnServer, Protocol):
         """The filter that a client runs."""
 
 
+class Repair(Protocol):
+    def repair(self, arrays: Arrays, server: ServerContext) -> Arrays:
+        """New values for the arrays that clients trained, after the last round."""
+
+
 class InferenceDefence(Protocol):
     def deploy(self, model: TransferModel, pretrained: TransferModel, learned: Arrays) -> nn.Module:
         """The module that users deploy, from pixels in [0, 1] to logits."""

@@ -42,16 +42,19 @@ class Scorer:
         """Accuracy, and attack success if there is an attack."""
         return self.measure(arrays, final=final)[:2]
 
-    def measure(self, arrays: Arrays, *, final: bool = False) -> Scores:
-        """On the `final` model, an attacker who knows the defences retries its failed images."""
+    def measure(self, arrays: Arrays, *, final: bool = False, repaired: bool = False) -> Scores:
+        """On the `final` model, an attacker who knows the defences retries its failed images. On a
+        `repaired` one, so does an attacker who learned its trigger during the rounds."""
         triggered = [self.triggered_set.samples] if self.triggered_set else []
         clean, *others = self.predictor.predict(arrays, self.test, *triggered)
         accuracy = wilson(int((clean == self.test.labels).sum()), len(clean))
         if self.triggered_set is None:
             return Scores(accuracy, None, clean, None)
-        predicted = (
-            self.triggered_set.retried(self.predictor, arrays, others[0]) if final else others[0]
-        )
+        (predicted,) = others
+        if final:
+            predicted = self.triggered_set.retried(
+                self.predictor, arrays, predicted, relearn=repaired
+            )
         return Scores(accuracy, self.triggered_set.success(predicted), clean, predicted)
 
     def outcomes(self, attacked: Scores, twin: Scores, pretrained: Scores) -> Outcomes:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fbftl_flwr.attacks import Backdoor
+from fbftl_flwr.attacks import AttackContext, Backdoor, PerRoundAttack
 from fbftl_flwr.attacks.backdoor import Triggered
 from fbftl_flwr.attacks.base import KnownModel
 from fbftl_flwr.attacks.drawing import gaussian_noise
@@ -22,6 +22,9 @@ from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
 from fbftl_flwr.store.result import Rate, TriggerScores
 from fbftl_flwr.training.learner import Learner
+
+# Against a repaired model, a learned trigger gets as much tuning as in so many rounds.
+RELEARNING_ROUNDS = 3
 
 
 class TriggeredTestSet:
@@ -50,15 +53,20 @@ class TriggeredTestSet:
         self.triggered = backdoor.trigger(self.originals, reference, self._seed, patch=patch)
         self.samples = Samples.of(self.triggered.images, self.originals.labels)
 
-    def retried(self, predictor: Predictor, arrays: Arrays, predicted: Tensor) -> Tensor:
+    def retried(
+        self, predictor: Predictor, arrays: Arrays, predicted: Tensor, *, relearn: bool = False
+    ) -> Tensor:
         """The predictions once an adaptive attacker has aimed at this very model, on each image
-        whose trigger failed."""
+        whose trigger failed. With `relearn`, a trigger learned in the rounds is aimed again too."""
         failed = (predicted != self.backdoor.target).nonzero()[:, 0]
-        if not self.backdoor.knows_defences or not len(failed):
+        attack, patch = self.backdoor.attack, self._patch
+        if len(failed) and relearn and isinstance(attack, PerRoundAttack):
+            patch = self._relearned(attack, arrays)
+        elif not self.backdoor.knows_defences or not len(failed):
             return predicted
         aimed = self._aimed_at(self.learner.model(arrays), digest_arrays(arrays))
         originals, seed = self.originals[failed], derive_seed(self._seed, "final model")
-        again = aimed.trigger(originals, self.learner.reference, seed, patch=self._patch)
+        again = aimed.trigger(originals, self.learner.reference, seed, patch=patch)
         (answers,) = predictor.predict(arrays, Samples.of(again.images, originals.labels))
         return predicted.index_put((failed,), answers)
 
@@ -83,6 +91,15 @@ class TriggeredTestSet:
             lpips=self._lpips() if lpips else None,
             lpips_network=NETWORK if lpips else None,
         )
+
+    def _relearned(self, attack: PerRoundAttack, arrays: Arrays) -> Tensor | None:
+        """Tuned on the public images that every client is sent, and never on the test images."""
+        reference, patch = self.learner.reference, self._patch
+        rng = derive_rng(self._seed, "relearning")
+        for _ in range(RELEARNING_ROUNDS):
+            context = AttackContext(reference, self.backdoor.target, rng, (0, 1), patch)
+            patch = attack.adapt(self.learner, arrays, reference.public, context).detach()
+        return patch
 
     def _aimed_at(self, model: TransferModel, digest: str) -> Backdoor:
         """`digest` is that of the trained arrays, and empty for the pre-trained model."""

@@ -31,6 +31,7 @@ class Rounds:
         self.federation, self.scorer, self.twin_key = federation, scorer, twin_key
         self.scenario = federation.roster.scenario
         self.attacked = self.twin = federation.first_state
+        self.unrepaired: tuple[Arrays, Arrays] | None = None  # Those two, once `repair` has run.
         self.lines: list[RoundLine] = []
         self._final_scores: dict[int, Scores] = {}  # By the id of the state.
         triggered_set = scorer.triggered_set
@@ -57,6 +58,28 @@ class Rounds:
             folder.save_round(line, state, origin, pretrained)
             self.lines.append(line)
             log.info("%s", _describe(line, self.scenario.rounds))
+
+    def repair(self, repaired: Callable[[Arrays], Arrays]) -> None:
+        """After the last round. The twin is repaired too, so that it stays a fair control."""
+
+        def repair_one(state: Arrays) -> Arrays:
+            model = repaired(under("model", state))
+            state = state | prefixed("model", model)
+            self._final_scores[id(state)] = self.scorer.measure(model, final=True, repaired=True)
+            return state
+
+        log.info("Repairing the model on public images")
+        attacked, twin = self.unrepaired = self.attacked, self.twin
+        self.twin = repair_one(twin)
+        self.attacked = self.twin if attacked is twin else repair_one(attacked)
+
+    @property
+    def changed_model(self) -> bool:
+        """Whether the clients moved the attacked model at all; a repair does not count."""
+        trained, _ = self.unrepaired or (self.attacked, self.twin)
+        return digest_arrays(under("model", trained)) != digest_arrays(
+            self.scorer.learner.pretrained
+        )
 
     def _advance(self, number: int) -> RoundLine:
         self.twin, twin_seconds = _timed(lambda: self._play_twin(number))
