@@ -25,7 +25,7 @@ from fbftl_flwr.data.split import (
 from fbftl_flwr.disk.hashing import digest_arrays, digest_of
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.description import needs_of
-from fbftl_flwr.methods.stages import FILTER, INFERENCE
+from fbftl_flwr.methods.stages import FILTER, INFERENCE, REPAIR
 from fbftl_flwr.models.external import expected_inputs
 from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scenario.methods import create
@@ -173,7 +173,8 @@ def _set_calibration_aside(scenario: Scenario, public: Samples) -> tuple[Samples
 def _calibration_size(scenario: Scenario, public: int) -> int:
     if (asked := scenario.data.calibration) is None:
         wanted = any(
-            "calibration" in needs_of(create(scenario, stage)) for stage in (FILTER, INFERENCE)
+            "calibration" in needs_of(create(scenario, stage))
+            for stage in (FILTER, REPAIR, INFERENCE)
         )
         return min(CALIBRATION_IMAGES, -(-public // 5)) if wanted else 0
     if asked > public - 2:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from fbftl_flwr.aggregators.base import Aggregator, ToldAttackers
 from fbftl_flwr.assembly.data import class_index
-from fbftl_flwr.attacks import Attack, Backdoor, Tampering
+from fbftl_flwr.attacks import Attack, Backdoor, LabelAttack, Mislabelling, Tampering
 from fbftl_flwr.defenses.base import (
     InferenceDefence,
     LearnedFilter,
@@ -41,8 +41,8 @@ class Methods:
         return self._made[stage]
 
     @property
-    def attack(self) -> Attack | None:
-        return cast("Attack | None", self.of(stages.ATTACK))
+    def attack(self) -> Attack | LabelAttack | None:
+        return cast("Attack | LabelAttack | None", self.of(stages.ATTACK))
 
     @property
     def tampering(self) -> Tampering | None:
@@ -72,9 +72,12 @@ class Methods:
     @property
     def measures_lpips(self) -> bool:
         wanted = self.scenario.evaluation.lpips or getattr(self.attack, "uses_lpips", False)
-        return wanted and self.attack is not None
+        return wanted and isinstance(self.attack, Attack)
 
     def backdoor(self, classes: Sequence[str]) -> Backdoor | None:
+        return poisoning if isinstance(poisoning := self.poisoning(classes), Backdoor) else None
+
+    def poisoning(self, classes: Sequence[str]) -> Backdoor | Mislabelling | None:
         if self.attack is None:
             return None
         goal = self.scenario.attack
@@ -82,7 +85,9 @@ class Methods:
         source = None if goal.source is None else class_index(classes, goal.source, "attack.source")
         if source == target:
             raise InputError("attack.source: it must differ from attack.target")
-        return Backdoor(self.attack, target, source, goal.poison_rate)
+        if isinstance(self.attack, Attack):
+            return Backdoor(self.attack, target, source, goal.poison_rate)
+        return Mislabelling(self.attack, target, source, goal.poison_rate)
 
     def digest(self, stage: stages.Stage) -> str | None:
         """Of the stage's code, its settings and the files that they name; None if unreadable."""

@@ -12,7 +12,7 @@ class Stage(NamedTuple):
     marks: tuple[str, ...]  # A class fills this stage if it has a function of one of these names.
 
 
-ATTACK = Stage("Attacks", "attack", "attack.name", "none", "attack.options", ("apply",))
+ATTACK = Stage("Attacks", "attack", "attack.name", "none", "attack.options", ("apply", "relabel"))
 TAMPERING = Stage("Update tampering, with any attack", "attack", "", "", "", ("scaled",))
 PRETRAINING = Stage(
     *("Pre-training defences", "defense", "defense.pretraining", "none"),
@@ -26,12 +26,16 @@ AGGREGATOR = Stage(
     *("Aggregators", "defense", "defense.aggregator", "mean"),
     *("defense.aggregator_options", ("aggregate",)),
 )
+REPAIR = Stage(
+    *("Repairs after training", "defense", "defense.repair", "none"),
+    *("defense.repair_options", ("repair",)),
+)
 INFERENCE = Stage(
     *("Defences at inference", "defense", "defense.inference", "none"),
     *("defense.inference_options", ("deploy",)),
 )
 
-DEFENCES = (PRETRAINING, FILTER, AGGREGATOR, INFERENCE)
+DEFENCES = (PRETRAINING, FILTER, AGGREGATOR, REPAIR, INFERENCE)
 CHOSEN = (ATTACK, *DEFENCES)
 STAGES = (ATTACK, TAMPERING, *DEFENCES)
 

@@ -83,6 +83,14 @@ def details(result: Result) -> Iterator[str]:
         )
         if counts.poisoned_kept and result.scenario["attack"]["owns"] == "client":
             yield "The attackers own their clients and skipped the filter (attack.owns=client)."
+    if repair := result.repair:
+        before = repair.success_before
+        success = f" and success {with_interval(before.attacked)}" if before else ""
+        yield (
+            f"Before the repair, accuracy was {percent(repair.accuracies_before.attacked)}"
+            f"{success}. With no attackers, repairing adds "
+            f"{signed_points(repair.accuracy_change)} points of accuracy."
+        )
     if eraser := result.eraser:
         caught = eraser.triggered_flagged
         triggered = f" and {percent(caught)} of triggered ones" if caught else ""

@@ -107,8 +107,8 @@ class Data(Section):
     )
     calibration: int | None = setting(
         None,
-        "Public images kept out of pre-training, for the calibrated filter. Default with that "
-        "filter: a fifth of them, up to 1,000.",
+        "Public images kept out of pre-training, for `calibrated` and `fine-prune`. Default with "
+        "those: a fifth of them, up to 1,000.",
         ge=1,
     )
     partition: Literal["iid", "dirichlet", "natural"] = setting(
@@ -246,6 +246,10 @@ class DefenseStages(Section):
         stages.AGGREGATOR.off, _choices(stages.AGGREGATOR)
     )
     aggregator_options: dict[str, JsonValue] = setting({}, "Arguments for your own aggregator.")
+    repair: Annotated[str, _choice(stages.REPAIR)] = setting(
+        stages.REPAIR.off, _choices(stages.REPAIR)
+    )
+    repair_options: dict[str, JsonValue] = setting({}, "Arguments for your own repair.")
     inference: Annotated[str, _choice(stages.INFERENCE)] = setting(
         stages.INFERENCE.off, _choices(stages.INFERENCE)
     )

@@ -15,6 +15,7 @@ from fbftl_flwr.runtime.compute import fast_dtype
 from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.runtime.progress import Stopwatch
 from fbftl_flwr.scenario.unread import ignored_settings
+from fbftl_flwr.server_app.repair_scores import repair_scores
 from fbftl_flwr.server_app.rounds import Rounds
 from fbftl_flwr.store.environment import environment
 from fbftl_flwr.store.origin import Origin
@@ -69,9 +70,7 @@ def conclude(
             attacked=attacked.success, no_attackers=twin.success, pretrained=pretrained.success
         ),
         attack_complete=None if triggered_set is None else complete,
-        model_changed=digest_arrays(trained) != digest_arrays(scorer.learner.pretrained)
-        if rounds.lines
-        else None,
+        model_changed=rounds.changed_model if rounds.lines else None,
         head=_head(plan),
         trigger=triggered_set.describe(scorer.predictor, trained, lpips=plan.methods.measures_lpips)
         if triggered_set
@@ -80,6 +79,7 @@ def conclude(
         if plan.methods.filter is None or not rounds.lines
         else round_statistics.filter_scores(measured, attackers),
         eraser=scorer.flagged(),
+        repair=repair_scores(rounds, pretrained),
         aggregation=round_statistics.aggregation_scores(
             measured, attackers, plan.methods.told_attackers
         ),

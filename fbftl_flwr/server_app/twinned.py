@@ -10,12 +10,13 @@ from fbftl_flwr.assembly.client_setup import ClientSetup
 from fbftl_flwr.assembly.learned import LearnedDefences
 from fbftl_flwr.assembly.model import build_learner
 from fbftl_flwr.assembly.plan import Plan
+from fbftl_flwr.defenses.repairing import repaired
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays, under
 from fbftl_flwr.evaluation.scorer import Scorer
 from fbftl_flwr.evaluation.triggered import TriggeredTestSet
 from fbftl_flwr.methods.plugins import is_import_path
-from fbftl_flwr.methods.stages import AGGREGATOR, FILTER
+from fbftl_flwr.methods.stages import AGGREGATOR, FILTER, REPAIR
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX
 from fbftl_flwr.runtime.progress import Stopwatch
 from fbftl_flwr.scenario.unread import settings_of
@@ -66,6 +67,8 @@ class Twinned(StrategyWrapper):
         self.rounds = Rounds(federation, scorer, self._twin_key(grid, learner, learned))
         with self.stopwatch.timing("rounds"):
             self.rounds.run(self.folder, self.origin, digest_arrays(self._pretrained))
+        if (repair := plan.methods.of(REPAIR)) is not None:
+            self.rounds.repair(lambda arrays: repaired(repair, server, arrays))
         return Result(to_record(under("model", self.rounds.attacked)))
 
     def model_arrays(self) -> Arrays:

@@ -110,6 +110,14 @@ class EraserScores(Stored):
     triggered_flagged: Rate | None
 
 
+class RepairScores(Stored):
+    """The models as the last round left them. All other final figures are of the repaired ones."""
+
+    accuracies_before: Controlled[Rate]
+    success_before: Controlled[Rate | None] | None
+    accuracy_change: Difference  # The twin's accuracy after the repair, minus that before.
+
+
 class AggregationScores(Stored):
     """Over the rounds of the attack. An update is turned away when its share is zero."""
 
@@ -156,6 +164,7 @@ class Result(Stored):
     trigger: TriggerScores | None
     filter: FilterScores | None
     eraser: EraserScores | None = None
+    repair: RepairScores | None = None
     aggregation: AggregationScores
     clients: list[Participant]
     faults: list[Fault]
