@@ -33,6 +33,8 @@ INSTANCES = {
     "cross": attacks.Cross(),
     "a3fl": attacks.A3fl(),
     "dba": attacks.Dba(),
+    "blended": attacks.Blended(),
+    "iba": attacks.Iba(),
 }
 every_attack = pytest.mark.parametrize("name", INSTANCES)
 
@@ -45,7 +47,7 @@ def changed_pixels(attack, side=32, member=None):
 
 
 def test_the_suite_has_every_attack():
-    assert INSTANCES.keys() == set(names(stages.ATTACK)) - {"none"}
+    assert INSTANCES.keys() == set(names(stages.ATTACK)) - {"none", "label-flip"}
 
 
 @every_attack
