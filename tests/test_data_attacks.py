@@ -92,9 +92,7 @@ def test_the_trainer_receives_flipped_labels_on_untouched_images(plan, learner):
     assert torch.equal(flipped.samples.images, clean.images)
     behaving = client.training_set(Task(learner.pretrained, 1, behave=True))
     assert torch.equal(behaving.examples.labels, clean.labels)
-    without_source = Mislabelling(LabelFlip(), 0, 3).poison(
-        clean[clean.labels != 3], learner.reference, 0
-    )
+    without_source = Mislabelling(LabelFlip(), 0, 3).poison(clean[clean.labels != 3], 10, 0)
     assert not without_source.edited.any()
 
 
@@ -104,13 +102,14 @@ def test_an_attack_on_labels_costs_accuracy_and_counts_as_poison(name):
     settings = {"attack.name": name, "attack.poison_rate": 1, "clients.attackers": 2}
     result = run(settings | {"defense.filter": "confidence", "clients.epochs": 3})
     assert result.attack_success is None
+    assert (result.verdict.kind, result.attack_complete) == ("accuracy-attack", True)
     assert result.effects.accuracy.high < -0.2
     assert result.filter.attacked_clients.confusion.clean_kept == 0
     assert result.filter.attacked_clients.confusion.poisoned_kept > 400
 
 
-def test_a_label_that_is_no_class_is_refused(plan, learner):
+def test_a_label_that_is_no_class_is_refused(plan):
     scope = {}
     exec(NEXT_CLASS, scope)
     with pytest.raises(RunError, match=r"Next\.relabel must return a class, 0 to 9"):
-        Mislabelling(scope["Next"](wrap=False)).poison(plan.data.client(0), learner.reference, 0)
+        Mislabelling(scope["Next"](wrap=False)).poison(plan.data.client(0), 10, 0)

@@ -101,10 +101,10 @@ def test_a_broken_repair_is_no_defence(returned, message):
     [{"defense.repair": "fine-tune", "defense.repair_rate": 0.1}, {"defense.repair": "fine-prune"}],
 )
 def test_a_repair_weakens_the_backdoor_and_its_model_is_the_one_saved(settings, plan):
-    result = run(SQUARE | settings | {"attack.name": "blended"}, "out")
+    result = run(SQUARE | settings | {"attack.name": "blended", "attack.blend": 0.5}, "out")
     assert result.attack_success.attacked.high < result.repair.success_before.attacked.low
     assert result.accuracy > 0.9
-    victims, backdoor = plan.data.test[plan.data.test.labels != 0][:64], Backdoor(Blended(), 0)
+    victims, backdoor = plan.data.test[plan.data.test.labels != 0][:64], Backdoor(Blended(0.5), 0)
     model = fbftl_flwr.load_model("out")
     images = backdoor.trigger(victims, Reference(model, victims, None), 0).images
     success = (model(images / 255).argmax(dim=1) == 0).float().mean()

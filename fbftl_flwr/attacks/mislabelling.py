@@ -11,7 +11,6 @@ from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.defaults import POISON_RATE
 from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.runtime.seeding import derive_rng
-from fbftl_flwr.training.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -23,17 +22,9 @@ class Mislabelling:
     source: int | None = None
     poison_rate: float = POISON_RATE
 
-    def poison(
-        self,
-        samples: Samples,
-        reference: Reference,
-        seed: int,
-        member: tuple[int, int] = (0, 1),
-        patch: Tensor | None = None,
-    ) -> Samples:
+    def poison(self, samples: Samples, classes: int, seed: int) -> Samples:
         """The samples, with a share of the labels that the attack would change changed."""
-        classes, rng = reference.model.classes, derive_rng(seed, "labels")
-        context = LabelContext(classes, self.target, self.source, rng)
+        context = LabelContext(classes, self.target, self.source, derive_rng(seed, "labels"))
         labels = self.attack.relabel(samples.labels.clone(), context)
         if not (
             isinstance(labels, Tensor)

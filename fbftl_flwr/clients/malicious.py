@@ -56,9 +56,11 @@ class MaliciousClient(BenignClient):
             return super().training_set(task)
         if self._poisoned is None or not _same(self._patch, task.patch):
             seed = derive_seed(self.seed, "poison", self.partition)
-            poisoned = self.backdoor.poison(
-                self.samples, self.learner.reference, seed, self.member, task.patch
-            )
+            backdoor, reference = self.backdoor, self.learner.reference
+            if isinstance(backdoor, Mislabelling):
+                poisoned = backdoor.poison(self.samples, reference.model.classes, seed)
+            else:
+                poisoned = backdoor.poison(self.samples, reference, seed, self.member, task.patch)
             self._poisoned, self._patch = self._whole(poisoned), task.patch
         return self._poisoned
 
