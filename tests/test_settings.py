@@ -83,6 +83,7 @@ AUDIT = {
     "defense.pretraining": "kdk",
     "defense.filter": ({"attack.owns": "data"}, "confidence"),
     "defense.aggregator": "median",
+    "defense.repair": "fine-tune",
     "defense.inference": "erase",
     "evaluation.triggered": 8,
     "evaluation.holdout": 100,
