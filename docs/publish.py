@@ -11,7 +11,8 @@ from fbftl_flwr.report.tables import run_records
 from fbftl_flwr.sweeps.grid import expand
 
 MEASURES = (
-    r"^(accuracy$|accuracies.*rate|attack_success|filter|eraser.*rate|trigger\.(lpips$|mask|flat))"
+    r"^(accuracy$|accuracies.*rate|attack_success|filter|eraser.*rate|trigger\.(lpips$|mask|flat)"
+    r"|repair\.accuracy_change\.(value|low|high))"
 )
 
 
