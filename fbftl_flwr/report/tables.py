@@ -28,7 +28,8 @@ class Table(NamedTuple):
 
 def controls_table(result: Result) -> Table:
     success, tested = result.attack_success, result.accuracies.no_attackers.n
-    unfederated = {} if result.scenario["rounds"] else {"attacked": "As given"}
+    given = "Repaired" if result.repair else "As given"
+    unfederated = {} if result.scenario["rounds"] else {"attacked": given}
     if success is None:
         unattacked = {"no_attackers": "Federated", "pretrained": "Pre-trained"}
         shown = unfederated or (MODELS if result.attackers else unattacked)
