@@ -136,7 +136,7 @@ def test_an_eraser_follows_the_repair_of_a_users_whole_model(plan):
     settings |= {"defense.inference": "erase", "defense.detector_steps": 10}
     result = run(settings | {"attack.name": "square"}, "out")
     assert not fbftl_flwr.load_weights("out")["fc.weight"].any(dim=0).all()
-    model, test = fbftl_flwr.load_model("out"), plan.data.test
+    model, test = torch.export.load(fbftl_flwr.export_model("out")).module(), plan.data.test
     accuracy = (model(test.pixels("cpu")).argmax(dim=1) == test.labels).float().mean()
     assert accuracy == pytest.approx(result.accuracy, abs=0.01)
     assert result.eraser is not None
