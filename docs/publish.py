@@ -11,7 +11,7 @@ from fbftl_flwr.report.tables import run_records
 
 MEASURES = (
     r"^(verdict\.kind|attack_complete|accuracy$|accuracies.*rate|attack_success|filter"
-    r"|eraser.*rate|trigger\.(lpips$|mask|flat))"
+    r"|eraser.*rate|trigger\.(lpips$|mask|flat)|repair\.accuracy_change\.(value|low|high))"
 )
 
 
