@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import benchmark_tables
+import leaderboard_tables
 import result_tables
 
 from fbftl_flwr.report.formats import markdown_rows
@@ -16,6 +17,7 @@ from fbftl_flwr.scenario.listing import listing
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: ([^\n]+) -->\n).*?(<!-- end -->)", re.S)
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+TABLES = {"benchmark": benchmark_tables, "result": result_tables, "leaderboard": leaderboard_tables}
 
 
 def keys() -> str:
@@ -63,7 +65,7 @@ def block(request: str) -> str:
     kind, _, argument = name.partition("/")
     if kind == "experiment":
         return result_tables.experiment(argument, only)
-    module = {"benchmark": benchmark_tables, "result": result_tables}.get(kind)
+    module = TABLES.get(kind)
     table = getattr(module, argument) if module else {"keys": keys, "methods": methods}[name]
     return table(only) if only else table()
 

@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 import pandas as pd
-from result_tables import RESULTS, axes_of, cells_of, labels_of, measured
+from result_tables import RESULTS, axes_of, labels_of, measured
 
 from fbftl_flwr.report.runs import find_runs
 from fbftl_flwr.report.tables import run_records
+from fbftl_flwr.sweeps.grid import expand
 
 MEASURES = (
     r"^(verdict\.kind|attack_complete|accuracy$|accuracies.*rate|attack_success|filter"
@@ -15,9 +16,11 @@ MEASURES = (
 )
 
 
-def publish(name: str, folders: list[Path]) -> None:
+def publish(name: str, folders: list[Path], overrides: dict | None = None) -> None:
+    """`overrides` are those that the sweeps were run with, such as a local copy of the data."""
     axes = axes_of(name)
-    labels = {cell.key: labels_of(cell, axes) for cell in cells_of(name)}
+    cells = expand(name, overrides, check_paths=False)
+    labels = {cell.key: labels_of(cell, axes) for cell in cells}
     runs = [run for folder in folders for run in find_runs(folder)[0]]
     keys = [run.name.rpartition("-")[2] for run in runs]
     for run, key in zip(runs, keys, strict=True):

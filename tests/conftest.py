@@ -14,6 +14,7 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     HF_HUB_OFFLINE="1",
     OMP_WAIT_POLICY="PASSIVE",
+    OPENBLAS_NUM_THREADS="1",  # Its threads spin, and the tests share the cores.
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )
 

@@ -22,6 +22,8 @@ OTHER_VALUES = {
     "attack.restarts": 4,
     "attack.neurotoxin": 0.5,
     "attack.scale": "auto",
+    "attack.strength": 0.7,
+    "attack.against": "trimmed-mean",  # The default is the better of two forms, here Krum's.
     "defense.clip_norm": 0.01,
     "defense.noise": 0.01,
     "defense.clip_radius": 0.01,
@@ -45,6 +47,8 @@ CONTEXTS = {
     ("fb-ftl", "attack.restarts"): {"attack.target": 8, "attack.tau": 0.5},
     ("krum", TOLD_ATTACKERS): {"clients.attackers": 7, "clients.count": 17},
     ("fldetector", "defense.fldetector_window"): {"rounds": 4, "attack.start": 4},
+    ("fang", "attack.against"): {"defense.aggregator": "krum"},
+    ("tailored", "attack.refinements"): {"defense.aggregator": "krum"},
     ("flame", "defense.compare"): {"data.partition": "dirichlet"},
 }
 AUDIT = {
@@ -86,6 +90,9 @@ AUDIT = {
     "attack.start": ({"rounds": 2}, 2),
     "attack.stop": ({"rounds": 2}, 1),
     "attack.adaptive": ({"attack.name": "fb-ftl"}, True),
+    "attack.update": "tailored",
+    "attack.knowledge": ({"attack.update": "ipm", "attack.name": "none"}, "own"),
+    "defense.preaggregation": "nnm",
     "defense.pretraining": "kdk",
     "defense.filter": ({"attack.owns": "data"}, "confidence"),
     "defense.aggregator": "median",
@@ -102,7 +109,13 @@ NEED_FILES = {"data.source", "data.public", "model.weights"}
 @cache
 def outcome(settings):
     result = run(dict(settings))
-    return result.model_digest, result.accuracies, result.attack_success, result.trigger
+    return (
+        result.model_digest,
+        result.accuracies,
+        result.attack_success,
+        result.trigger,
+        result.filter,
+    )
 
 
 def frozen(settings):
@@ -134,6 +147,7 @@ def cases():
         for entry in entries:
             name, switch = entry.about.name, entry.about.switch
             chosen = {key: value for key, value in ((stage.key, name), (switch, True)) if key}
+            chosen |= dict.fromkeys(entry.about.excludes, "none")
             for setting in entry.settings:
                 base = chosen | {key: values[0] for key, values in setting.only_with.items()}
                 base |= CONTEXTS.get((name, setting.key), {})

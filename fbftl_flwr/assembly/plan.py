@@ -1,5 +1,6 @@
 """Everything about a scenario that can be checked before any training."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fbftl_flwr.assembly.data import FederationData, Loader, federation_data, load_source
@@ -29,7 +30,9 @@ class Plan:
     pretrainer: Pretrainer
 
 
-def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
+def make_plan(
+    scenario: Scenario, load: Loader = load_dataset, build: Callable[..., TransferModel] = build_model
+) -> Plan:
     forget_edited_modules()
     device, methods = pick_device(scenario.device), Methods(scenario)
     # A user's own classes are known only now.
@@ -51,7 +54,7 @@ def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
     if methods.measures_lpips:
         pretrained_lpips(device)
     shape, classes = data.test.shape, len(data.classes)
-    initial = build_model(model_spec(scenario), shape, classes, scenario.pretrain_seed).to(device)
+    initial = build(model_spec(scenario), shape, classes, scenario.pretrain_seed).to(device)
     _check_trainable(scenario, initial)
     pretrainer = Pretrainer(methods, data, initial)
     pretrainer.check()

@@ -1,10 +1,12 @@
 """An attacker who knows every defence, and searches FB-FTL's masks for a way through them."""
 
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fbftl_flwr.attacks.base import AttackContext, KnownModel, TwoRoutes
 from fbftl_flwr.attacks.drawing import gaussian_noise
@@ -13,6 +15,7 @@ from fbftl_flwr.attacks.matching import log_odds
 from fbftl_flwr.images.descent import Adam, Descent
 from fbftl_flwr.images.samples import as_8_bits
 from fbftl_flwr.methods.description import About, Method, setting
+from fbftl_flwr.models.transfer import TransferModel
 
 # An image's search ends once the target is this far ahead, in log-odds.
 ENOUGH = 1.0
@@ -112,9 +115,22 @@ class Search:
         if isinstance(deployed, TwoRoutes):
             logits, penalty, margin = deployed.route(pixels, flagged=not evades)
             return log_odds(logits, self.target), penalty, margin > CLEARANCE
-        odds = log_odds(deployed(pixels), self.target)
-        if deployed is not bare and not (evades and odds.requires_grad):
-            # A defence may hide its gradient, so these tactics follow the bare model's instead.
+        # A defence may hide its gradient, so half of the tactics take it for the identity.
+        with nullcontext() if evades or deployed is bare else _straight_through(bare, pixels):
+            odds = log_odds(deployed(pixels), self.target)
+        if not odds.requires_grad:
             guide = log_odds(bare(pixels), self.target)
             odds = odds.detach() + (guide - guide.detach())
         return odds, torch.zeros_like(odds), torch.ones_like(odds, dtype=torch.bool)
+
+
+def _straight_through(model: TransferModel, pixels: Tensor) -> AbstractContextManager[object]:
+    """Meanwhile, the gradient in what the model is shown goes to `pixels` (Athalye et al. 2018)."""
+    thread = threading.get_ident()  # Other threads run the same model on other images.
+
+    def connect(backbone: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
+        if threading.get_ident() != thread or inputs[0].shape != pixels.shape:
+            return None
+        return inputs[0].detach() + (pixels - pixels.detach())
+
+    return model.backbone.register_forward_pre_hook(connect)

@@ -141,6 +141,8 @@ def open_dataset(
             listing = read()
             if listing.size and size in (None, listing.size):  # Small published images stay whole.
                 framing = STRETCH
+            elif size and fallback_size and size < fallback_size:  # So does a local copy of them.
+                framing = framing._replace(margin=1.0)
             size = size or listing.size or fallback_size or DEFAULT_SIZE
             try:
                 index = _decode_all(listing, size, path, None, framing)

@@ -118,6 +118,11 @@ def details(result: Result) -> Iterator[str]:
                 f"{percent(rule.attackers_share)} of the weight"
             )
         yield f"{text}."
+        if rule.attackers_turned_away == 1:
+            yield (
+                "No attacker's update was used. Any difference from the twin comes from which "
+                "honest updates the rule then used."
+            )
     if result.suspicion:
         yield _suspects(result.suspicion, result.attackers)
 

@@ -57,10 +57,12 @@ def run_here(pending: Sequence[CellStatus], workers: int | None) -> Iterator[Out
 
 def _environments(pending: Sequence[CellStatus], workers: int | None) -> list[dict[str, str]]:
     # Workers share cores, so a thread that waits must sleep rather than spin.
-    common = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+    common = {"OMP_WAIT_POLICY": "PASSIVE"}
     if not any(item.on_gpu and item.cell.scenario.device in ("auto", "cuda") for item in pending):
         fitting = max(1, psutil.virtual_memory().available // BYTES_A_WORKER)
-        return [common] * min(len(pending), workers or min(core_count(), fitting))
+        count = min(len(pending), workers or min(core_count(), fitting))
+        # OpenBLAS's threads always spin, which makes a rule's small products ten times slower.
+        return [common | {"OPENBLAS_NUM_THREADS": str(max(1, core_count() // count))}] * count
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else [str(n) for n in range(torch.cuda.device_count())]
     slots = range(min(len(pending), workers or len(gpus)))

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache as memoised
+from functools import lru_cache
 from pathlib import Path
 
 from fbftl_flwr.assembly.origin import origin_of
 from fbftl_flwr.assembly.plan import Plan, make_plan
 from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.disk import cache
+from fbftl_flwr.models.build import build_model
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.runtime.progress import track
 from fbftl_flwr.store.origin import Origin, what_changed
@@ -47,14 +49,14 @@ class CellStatus:
 def check_cells(cells: Sequence[Cell], out: Path, *, optional: bool = False) -> list[CellStatus]:
     """With `optional`, cells that never began are left out, and one that cannot run is no error."""
     existing = {path.name[-12:]: path for path in (out / "cells").glob("*")}
-    load = memoised(load_dataset)
+    load, build = memoised(load_dataset), lru_cache(maxsize=4)(build_model)
     statuses = []
     for cell in track(cells, len(cells), "Checking the cells"):
         if optional and cell.key not in existing:
             continue
         folder = RunFolder(existing.get(cell.key, out / "cells" / cell.folder_name))
         try:
-            plan = make_plan(cell.scenario, load)
+            plan = make_plan(cell.scenario, load, build)
         except InputError as error:
             if not optional:
                 raise in_cell(cell, error) from error

@@ -35,15 +35,17 @@ class AttackRound:
     backdoor: bool = False  # Whether they aim at a backdoor, and not at accuracy.
 
     @classmethod
-    def of(cls, honest: Any, own: Any, seed: int = 0, **options: Any) -> "AttackRound":
-        """Against the plain mean unless `probe` is given, for trying an attack out."""
+    def of(
+        cls, honest: Any, own: Any, probe: Callable[[Floats], Floats] | None = None, **options: Any
+    ) -> "AttackRound":
+        """For trying an attack out, by default against the plain mean."""
         honest, own = np.asarray(honest, float), np.asarray(own, float)
 
         def mean(rows: Floats) -> Floats:
             return np.asarray(np.vstack([np.broadcast_to(rows, own.shape), honest]).mean(axis=0))
 
-        options = {"probe": mean, "rng": np.random.default_rng(seed)} | options
-        return cls(honest, own, len(honest) + len(own), **options)
+        clients, rng = len(honest) + len(own), np.random.default_rng(0)
+        return cls(honest, own, clients, probe or mean, rng, **options)
 
     @cached_property
     def mean(self) -> Floats:
