@@ -1,12 +1,18 @@
-"""What both strategies need so that apps can subclass them as they subclass Flower's."""
+"""What our strategies need so that apps can subclass them as they subclass Flower's."""
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, Self
 
-from fbftl_flwr.aggregators.base import Aggregator
+from flwr.server import ClientManager
+from flwr.serverapp import Grid
+
+from fbftl_flwr.aggregators.base import Aggregator, Sender
 from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.strategies.nesting import strategies_in
 from fbftl_flwr.wire.combine import Combiner, RoundRecord
+from fbftl_flwr.wire.suspicion import suspects_among
 
 
 class DropIn:
@@ -19,6 +25,14 @@ class DropIn:
         """One record a round: each client's share, or why it was left out."""
         return self.combiner.history
 
+    def suspicion(self) -> dict[Sender, float]:
+        """How far each client has stood out in recent rounds, from 0 to 6."""
+        return self.combiner.suspicion
+
+    def suspects(self) -> list[Sender]:
+        """The highest score first. This is evidence, not proof, and none is no all-clear."""
+        return suspects_among(self.combiner.suspicion)
+
     @property
     def aggregator(self) -> Aggregator:
         return self.combiner.aggregator
@@ -27,6 +41,15 @@ class DropIn:
     def aggregator(self, rule: Aggregator) -> None:
         self.combiner.aggregator = rule
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy has its own memory, and shares the connections and the server's data."""
+        held = [value for each in strategies_in(self) for value in vars(each).values()]
+        shared = [value for value in held if isinstance(value, Grid | ClientManager)]
+        memo.update({id(each): each for each in (*shared, *self._round_sent, self.combiner.server)})
+        copy = memo[id(self)] = object.__new__(type(self))
+        vars(copy).update(deepcopy(vars(self), memo))
+        return copy
+
 
 def refuse_hidden_methods(cls: type, ours: type, flowers: type, replaced: Collection[str]) -> None:
     """Our `replaced` methods do not call `super()`, so a later base's would silently never run."""
@@ -34,7 +57,7 @@ def refuse_hidden_methods(cls: type, ours: type, flowers: type, replaced: Collec
         if hidden := [name for name in replaced if name in vars(base)]:
             raise InputError(
                 f"{cls.__name__} cannot combine {ours.__name__} with {base.__name__}, whose "
-                f"{hidden[0]} would never run; inherit from only one of them"
+                f"{hidden[0]} would never run; write Robust({base.__name__}(...), rule) instead"
             )
 
 
