@@ -161,8 +161,8 @@ def test_an_adaptive_attacker_aims_at_the_repaired_model():
 
 def test_a_learned_trigger_is_tuned_again_after_the_repair():
     """Rolled back, the model is the pre-trained one, whose own figure has no second tuning."""
-    settings = {"attack.name": "iba", "attack.bound": 0.5, "attack.target": 8, "rounds": 1}
-    result = run(settings | {"attack.generator_steps": 10, "defense.repair": Rollback})
+    settings = {"attack.name": "iba", "attack.bound": 0.2, "attack.target": 8, "rounds": 1}
+    result = run(settings | {"attack.generator_steps": 5, "defense.repair": Rollback})
     success = result.attack_success
     assert success.attacked == success.no_attackers
     assert success.attacked.low > success.pretrained.high
