@@ -49,7 +49,9 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     (grid := scratch / "grid.toml").write_text(OURS)
     for ours, theirs in (("perceptron", "fc_mnist"), ("convolutional", "cnn_mnist")):
         model, out = f"model.name={__file__}:{ours}", scratch / ours
-        measured = timed("fbftl", "sweep", grid, "--set", model, "--out", out, FBFTL_CACHE=own_cache)
+        measured = timed(
+            "fbftl", "sweep", grid, "--set", model, "--out", out, FBFTL_CACHE=own_cache
+        )
         yield _row("ours", ours, measured.seconds, pd.read_csv(out / "results.csv").accuracy)
         if arguments.byzfl:
             yield _byzfl(arguments.byzfl.absolute(), scratch / theirs, theirs) | {"model": ours}

@@ -83,7 +83,7 @@ def test_the_manuals_three_new_methods_take_one_file_each(processes):
 
 
 def test_an_own_defence_at_inference_is_scored_saved_and_attacked(plan):
-    defended = {"defense.inference": own("Quantise"), "defense.inference_options.levels": 2}
+    defended = {"defense.inference": own("Quantise"), "defense.inference_options.levels": 4}
     result = run(defended | {"attack.name": "none"}, "out")
     model, test = fbftl_flwr.load_model("out"), plan.data.test
     accuracy = (model(test.pixels("cpu")).argmax(dim=1) == test.labels).float().mean()
@@ -91,7 +91,10 @@ def test_an_own_defence_at_inference_is_scored_saved_and_attacked(plan):
     assert result.accuracy < run({"attack.name": "none"}).accuracy
     # Rounding has no gradient, which must not pass for a defence.
     adaptive = ADAPTIVE | {"attack.tau": 0.5, "attack.target": 8, "attack.adaptive_steps": 15}
-    assert run(defended | adaptive).attack_success.attacked.low > 0.4
+    adaptive |= defended | {"rounds": 0, "evaluation.triggered": 32}
+    by_gradient, straight_through = (run(adaptive | {"attack.restarts": n}) for n in (1, 2))
+    assert by_gradient.attack_success.attacked.high < 0.4
+    assert straight_through.attack_success.attacked.low > 0.4
     with pytest.raises(InputError, match="levels must be at least 2"):
         run(defended | {"defense.inference_options.levels": 1})
 

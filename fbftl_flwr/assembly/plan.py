@@ -31,7 +31,9 @@ class Plan:
 
 
 def make_plan(
-    scenario: Scenario, load: Loader = load_dataset, build: Callable[..., TransferModel] = build_model
+    scenario: Scenario,
+    load: Loader = load_dataset,
+    build: Callable[..., TransferModel] = build_model,
 ) -> Plan:
     forget_edited_modules()
     device, methods = pick_device(scenario.device), Methods(scenario)
