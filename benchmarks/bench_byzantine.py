@@ -1,7 +1,7 @@
 """ALIE and IPM against NNM with the trimmed mean and the median, beside ByzFL's own benchmark.
 
-Both sides train the same networks from scratch on Fashion-MNIST, with 20 clients, 4 of them hostile,
-on two processes. Ours also trains each rule's twin. ByzFL's checkout must hold Fashion-MNIST in
+Both sides train the same networks from scratch on Fashion-MNIST, on two processes, with 4 of 20
+clients hostile. Ours also trains each rule's twin. ByzFL's checkout must hold Fashion-MNIST in
 `data/FashionMNIST/raw`.
 """
 
@@ -71,21 +71,33 @@ def _byzfl(checkout: Path, folder: Path, model: str) -> Row:
         "benchmark_config": {
             "training_algorithm": {"name": "FedAvg", "parameters": local},
             "data_distribution": [{"name": "iid", "distribution_parameter": 1.0}],
-            **{"nb_steps": ROUNDS, "device": "cpu", "nb_honest_clients": 16, "f": 4},
+            "nb_steps": ROUNDS,
+            "device": "cpu",
+            "nb_honest_clients": 16,
+            "f": 4,
             "size_train_set": 1.0,
         },
         "model": {
-            **{"name": model, "dataset_name": "fashionmnist", "nb_labels": 10, "loss": "NLLLoss"},
-            **{"learning_rate": RATE, "learning_rate_decay": 1.0, "milestones": []},
+            "name": model,
+            "dataset_name": "fashionmnist",
+            "nb_labels": 10,
+            "loss": "NLLLoss",
+            "learning_rate": RATE,
+            "learning_rate_decay": 1.0,
+            "milestones": [],
         },
         "aggregator": named("TrMean", "Median"),
         "pre_aggregators": named("NNM"),
         "honest_clients": {"momentum": 0.0, "weight_decay": 0.0, "batch_size": BATCH},
         "attack": named("ALittleIsEnough", "InnerProductManipulation"),
         "evaluation_and_results": {
-            **{"evaluation_delta": 1, "batch_size_evaluation": 128, "evaluate_on_test": True},
-            **{"store_per_client_metrics": False, "store_models": False},
-            **{"data_folder": str(checkout / "data"), "results_directory": "results"},
+            "evaluation_delta": 1,
+            "batch_size_evaluation": 128,
+            "evaluate_on_test": True,
+            "store_per_client_metrics": False,
+            "store_models": False,
+            "data_folder": str(checkout / "data"),
+            "results_directory": "results",
         },
     }
     folder.mkdir()

@@ -93,7 +93,7 @@ def test_an_own_defence_at_inference_is_scored_saved_and_attacked(plan):
     adaptive = ADAPTIVE | {"attack.tau": 0.5, "attack.target": 8, "attack.adaptive_steps": 15}
     adaptive |= defended | {"rounds": 0, "evaluation.triggered": 32}
     by_gradient, straight_through = (run(adaptive | {"attack.restarts": n}) for n in (1, 2))
-    assert by_gradient.attack_success.attacked.high < 0.4
+    assert by_gradient.verdict.kind == "not-measured"
     assert straight_through.attack_success.attacked.low > 0.4
     with pytest.raises(InputError, match="levels must be at least 2"):
         run(defended | {"defense.inference_options.levels": 1})

@@ -39,13 +39,14 @@ OTHER_VALUES = {
     "defense.false_alarms": 0.5,
     TOLD_ATTACKERS: 0,
 }
-PAST_THE_DETECTOR = {"attack.name": "fb-ftl", "attack.adaptive_steps": 10}
-PAST_THE_DETECTOR |= {"defense.false_alarms": 0.0}
 # What else a setting needs in order to matter.
 CONTEXTS = {
     # An adaptive attacker aims its poison at the filter's detector.
-    ("calibrated", "defense.detector_steps"): PAST_THE_DETECTOR | {"attack.adaptive": True},
-    ("calibrated", "defense.false_alarms"): PAST_THE_DETECTOR,
+    ("calibrated", "defense.detector_steps"): {
+        "attack.name": "fb-ftl",
+        "attack.adaptive": True,
+        "attack.adaptive_steps": 10,
+    },
     ("confidence", "defense.confidence"): {"attack.owns": "data"},
     ("fb-ftl", "attack.restarts"): {"attack.target": 8, "attack.tau": 0.5},
     ("krum", TOLD_ATTACKERS): {"clients.attackers": 7, "clients.count": 17},

@@ -14,6 +14,7 @@ from support.scenarios import as_options, own, run
 import fbftl_flwr
 
 OWN_CODE = {"defense.filter": own("KeepEven"), "attack.name": own("Stripe"), "rounds": 12}
+OWN_CODE |= {"attack.update": "tailored", "attack.knowledge": "own"}
 
 
 def test_ray_gives_the_same_model_contacts_nothing_and_leaves_nothing(processes, tmp_path):

@@ -103,7 +103,8 @@ def test_tailored_opposes_the_mean_at_least_as_well_as_fixed_attacks(rule):
 
 @pytest.mark.parametrize("name", names(UPDATE_ATTACK)[1:])
 def test_each_default_lowers_the_accuracy_and_leaves_the_twin_alone(name):
-    rule = {"defense.aggregator": "krum" if name in ("mimic", "min-sum") else "mean"}
+    # These two stay among the honest updates, which matters only to a robust rule.
+    rule = {"defense.aggregator": {"mimic": "krum", "min-sum": "median"}.get(name, "mean")}
     unattacked = run(LEARNING | rule)
     result = run(LEARNING | rule | {"attack.update": name}, "out")
     assert result.accuracies.no_attackers == unattacked.accuracies.attacked
@@ -117,12 +118,13 @@ def test_each_default_lowers_the_accuracy_and_leaves_the_twin_alone(name):
 def test_tailored_passes_a_backdoor_that_the_rule_stops(rule):
     settings = LEARNING | {"attack.name": "square", "defense.aggregator": rule}
     settings |= {"data.partition": "iid", "data.public_share": 0.2, "attack.size": 8}
+    settings |= {"evaluation.triggered": 300}
     plain, tailored = run(settings), run(settings | {"attack.update": "tailored"})
     assert tailored.attack_success.attacked.low > plain.attack_success.attacked.high
     assert (tailored.verdict.kind, tailored.adaptive, plain.adaptive) == ("backdoor", True, False)
 
 
-@pytest.mark.parametrize("rule", ["foolsgold", "flame", own("Counting")], ids=lambda s: s[-8:])
+@pytest.mark.parametrize("rule", ["foolsgold", "flame", own("Counting")], ids=lambda s: s[-5:])
 def test_probing_does_not_disturb_the_rule(rule):
     settings = {"attack.name": "square", "defense.aggregator": rule, "clients.count": 5}
     assert (

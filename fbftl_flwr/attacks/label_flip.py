@@ -18,6 +18,7 @@ class LabelFlip(Method):
         "No trigger: class y becomes C-1-y, or `attack.source` becomes `attack.target`.",
         source="As in ByzFL and Blades",
         assumes="Attacker changes only its own labels, and aims at accuracy.",
+        ignores=("evaluation.triggered", "evaluation.lpips"),
     )
 
     def relabel(self, labels: Tensor, context: LabelContext) -> Tensor:

@@ -1,5 +1,6 @@
 """Dropping samples only where a client's data is too odd, too often, to be chance."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, Subset
 
 from fbftl_flwr.defenses.detector.network import Detector, restore_detector
-from fbftl_flwr.defenses.detector.settings import detector_steps, false_alarms
+from fbftl_flwr.defenses.detector.settings import FALSE_ALARMS, detector_steps
 from fbftl_flwr.defenses.detector.training import alarm_level, alarms, learn_detector
 from fbftl_flwr.defenses.erase import Guarded
 from fbftl_flwr.defenses.plain import PIXELS, Images, Inputs, Model
@@ -41,12 +42,10 @@ class Calibrated(Method):
     )
 
     detector_steps: int = detector_steps()
-    # The filter sets a level of its own, but an adaptive attacker keeps under this one.
-    false_alarms: float = false_alarms(only_with={"attack.adaptive": [True]})
 
     def learn(self, server: ServerContext) -> Arrays:
         steps, reference = self.detector_steps, server.reference
-        arrays = learn_detector(server, steps, self.false_alarms) if steps else {}
+        arrays = learn_detector(server, steps, FALSE_ALARMS) if steps else {}
         detector = restore_detector(arrays, reference.device) if steps else None
         calibrated = CalibratedFilter.calibrate(server.calibration, reference, detector)
         return arrays | {"held_out": calibrated.held_out, "margin": np.array([calibrated.margin])}
@@ -87,7 +86,12 @@ class CalibratedFilter:
         )
 
     def guarding(self, model: TransferModel) -> Guarded | None:
-        return None if self.detector is None else Guarded(model, model, self.detector)
+        """The model behind a detector that flags what this filter does, for an attacker to pass."""
+        if self.detector is None:
+            return None
+        detector = copy.deepcopy(self.detector)
+        detector.threshold += self.margin
+        return Guarded(model, model, detector)
 
     def subset(self, dataset: Dataset[Any], model: Model) -> Subset[Any]:
         return Subset(dataset, self.keep(dataset, model).nonzero()[:, 0].tolist())

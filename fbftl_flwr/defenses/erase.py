@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from fbftl_flwr.defenses.detector.network import Detector, restore_detector
-from fbftl_flwr.defenses.detector.settings import detector_steps, false_alarms
+from fbftl_flwr.defenses.detector.settings import FALSE_ALARMS, detector_steps
 from fbftl_flwr.defenses.detector.training import learn_detector
 from fbftl_flwr.disk.hashing import Arrays
-from fbftl_flwr.methods.description import About, Method
+from fbftl_flwr.methods.description import About, Method, setting
 from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.training.server_context import ServerContext
@@ -25,7 +25,9 @@ class Erase(Method):
         needs=("pretrained",),
     )
 
-    false_alarms: float = false_alarms()
+    false_alarms: float = setting(
+        FALSE_ALARMS, "The share of clean images that the detector flags.", ge=0, le=0.5
+    )
     detector_steps: int = detector_steps()
 
     def __post_init__(self) -> None:

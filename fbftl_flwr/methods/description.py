@@ -26,6 +26,7 @@ class About:
     assumes: str = ""
     needs: tuple[Need, ...] = ()
     excludes: tuple[str, ...] = ()  # The keys of stages that must be off beside it.
+    ignores: tuple[str, ...] = ()  # The audit's own keys that mean nothing with it.
     switch: str = ""  # A key that, when true, runs this in place of the method of the same name.
 
 

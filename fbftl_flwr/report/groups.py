@@ -99,7 +99,8 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         switches = [key.partition(".")[2] for key in SWITCHES if settings.get(key)]
         name = " ".join([*switches, *_names(run, UPDATE_ATTACK, ATTACK)]) or ATTACK.off
         attack = ", ".join([name, *_assignments(run, attack_keys)])
-        title = ", ".join([name, *(f"{a}={run.labels[a]}" for a in axes if a in run.labels)])
+        labelled = [f"{a}={run.labels[a]}" for a in axes if run.labels.get(a, name) != name]
+        title = ", ".join([name, *labelled])
         title = title if axes else attack
         federation = ", ".join(_assignments(run, federation_keys))
         group = groups.setdefault((attack, defence), Group(title, defence, federation, []))

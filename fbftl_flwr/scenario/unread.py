@@ -72,6 +72,8 @@ def _read_by_methods(settings: Mapping[str, Any]) -> Iterator[str]:
 def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator[str]:
     get = settings.get
     own_public = get("data.public") or get("data.public_from_test")
+    for choice in chosen(settings, ATTACK):
+        yield from choice.entry.about.ignores if choice.entry else ()
     if get("data.partition") != "dirichlet":
         yield "data.alpha"
     if get("data.partition") != "natural":
