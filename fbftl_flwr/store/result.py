@@ -12,7 +12,7 @@ Role = Literal["honest", "attacker"]
 
 
 class Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
 
 
 class Rate(Stored):
