@@ -12,14 +12,21 @@ from torch import Tensor
 from fbftl_flwr.evaluation.differences import Pairs, paired
 from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing, wilson
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.reference import embed
 
 IMAGES = 500
 USUAL_NORMALISATIONS = (([0.5], [0.5]), ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
 # Another normalisation may be right on a few more images by luck, or by a little more contrast.
 LEAST_GAIN = 0.02
+
+
+def knows_normalisation(scenario: Scenario) -> bool:
+    model = scenario.model
+    return bool(model.mean or model.std or not is_import_path(model.name))
 
 
 def check_given_head(model: TransferModel, samples: Samples, *, knows_normalisation: bool) -> None:

@@ -5,14 +5,13 @@ import logging
 from dataclasses import dataclass
 
 from fbftl_flwr.assembly.data import FederationData
-from fbftl_flwr.assembly.given_head import IMAGES, check_given_head
+from fbftl_flwr.assembly.given_head import IMAGES, check_given_head, knows_normalisation
 from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.assembly.model import model_identity
 from fbftl_flwr.defenses.base import PretrainingJob
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
-from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.methods.stages import PRETRAINING
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
@@ -64,19 +63,15 @@ class Pretrainer:
         """Refuse a given head that does not fit the data. One that fits is remembered."""
         scenario, data = self.methods.scenario, self.data
         samples = data.public if len(data.public) >= len(data.private[:IMAGES]) else data.private
-        stated = (
-            scenario.model.mean or scenario.model.std or not is_import_path(scenario.model.name)
-        )
+        stated = knows_normalisation(scenario)
 
         def check() -> Arrays:
-            check_given_head(self.initial, samples, knows_normalisation=bool(stated))
+            check_given_head(self.initial, samples, knows_normalisation=stated)
             return {}
 
         if self.initial.trained_head:
             code = code_digest(check_given_head.__module__)
-            cache.fetch(
-                "pretrained", cache.key_of(code, self.key(), samples.digest, bool(stated)), check
-            )
+            cache.fetch("pretrained", cache.key_of(code, self.key(), samples.digest, stated), check)
 
     def model(self, arrays: Arrays | None = None) -> TransferModel:
         """A new model that holds `arrays`, by default the pre-trained ones."""

@@ -72,10 +72,16 @@ def sweep(
         raise RunError(f"{len(failed)} of {len(entries)} cells failed; run again to retry them")
 
 
-def report(folder: Annotated[Path, Argument(help="A run, a sweep, or a folder of runs.")]) -> None:
+def report(folder: Annotated[Path, Argument(help="A run, scan, sweep or folder of runs.")]) -> None:
     """Write report.html, results.csv, tables.md and tables.tex."""
     from fbftl_flwr.report.page import write_report
+    from fbftl_flwr.report.scan_page import write_scan_report
+    from fbftl_flwr.report.scan_summary import summarise_scan
+    from fbftl_flwr.store.scan_result import is_scan
 
+    if is_scan(folder):
+        print(f"\n{summarise_scan(write_scan_report(folder).parent)}")
+        return
     write_report(folder)
     _print_finding(folder)
 

@@ -32,8 +32,13 @@ def draw_gallery(triggered_set: TriggeredTestSet, deployed: nn.Module) -> bytes:
     if cleaned := getattr(deployed, "cleaned", None):
         seen = cleaned(triggered_set.samples[:COLUMNS].pixels(reference.device))
         rows["Erased"] = to_uint8(seen).cpu().expand(-1, 3, -1, -1)
-    step = TILE + GAP
-    sheet = Image.new("RGB", (MARGIN + step * len(shown), step * len(rows) + GAP), "white")
+    return draw_rows(rows)
+
+
+def draw_rows(rows: dict[str, Tensor]) -> bytes:
+    """Titled rows of 8-bit colour images, as a PNG."""
+    step, columns = TILE + GAP, max(map(len, rows.values()))
+    sheet = Image.new("RGB", (MARGIN + step * columns, step * len(rows) + GAP), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
     for row, (title, images) in enumerate(rows.items()):
         pen.text((6, GAP + row * step + TILE // 2 - 8), title, "black", font)

@@ -35,7 +35,7 @@ SIGNATURES = {
 def write_report(path: Path) -> Path:
     path = path.expanduser().absolute()
     runs, unfinished = without_paths(*find_runs(path), path)
-    _refuse_to_overwrite(path)
+    refuse_to_overwrite(path, SIGNATURES)
     groups = group_runs(runs)
     single = len(runs) == 1
     if single:
@@ -43,7 +43,7 @@ def write_report(path: Path) -> Path:
     else:
         shown = [tables.matrix_table(groups), tables.groups_table(groups)]
     page = _template().render(
-        name=path.name,
+        title=f"Backdoor audit: {path.name}",
         style=STYLE,
         finding=finding(groups, len(unfinished)),
         unfinished=unfinished,
@@ -64,8 +64,8 @@ def write_report(path: Path) -> Path:
     return path / "report.html"
 
 
-def _refuse_to_overwrite(path: Path) -> None:
-    for name, signature in SIGNATURES.items():
+def refuse_to_overwrite(path: Path, signatures: dict[str, str]) -> None:
+    for name, signature in signatures.items():
         if (file := path / name).exists():
             with file.open(encoding="utf-8", errors="replace") as stream:
                 if not re.match(signature, stream.read(2**16), re.DOTALL):

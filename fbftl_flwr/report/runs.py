@@ -14,6 +14,7 @@ from fbftl_flwr.store.origin import CODE, DATA, SPLIT
 from fbftl_flwr.store.outcomes import Outcomes
 from fbftl_flwr.store.result import Rate, Result, Verdict
 from fbftl_flwr.store.run_folder import RunFolder
+from fbftl_flwr.store.scan_result import is_scan
 from fbftl_flwr.store.sweep_folder import CellEntry, read_index
 
 SEEDS = ("seed", "pretrain.seed")
@@ -65,6 +66,7 @@ def find_runs(path: Path) -> tuple[list[Run], list[CellEntry]]:
     if (cells := read_index(path)) is None:
         found = [path] if (path / "result.json").is_file() else path.rglob("result.json")
         folders = sorted(item if item == path else item.parent for item in found)
+        folders = [folder for folder in folders if not is_scan(folder)]  # Each has its own page.
         cells = [CellEntry(folder=str(folder.relative_to(path))) for folder in folders]
     runs, unfinished = [], []
     for cell in cells:

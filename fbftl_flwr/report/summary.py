@@ -25,16 +25,16 @@ def summarise(path: Path) -> str:
         *(textwrap.fill(note, WIDTH, subsequent_indent="  ") for note in notes),
         f"Results are in {path} ({result.seconds.total:.1f} s); open report.html there.",
     ]
-    return _printable(lines)
+    return printable(lines)
 
 
 def summarise_folder(path: Path) -> str:
     runs, unfinished = find_runs(path)
     sentences = finding(group_runs(runs), len(unfinished))
-    return _printable([textwrap.fill(" ".join(sentences), WIDTH), f"Open {path / 'report.html'}"])
+    return printable([textwrap.fill(" ".join(sentences), WIDTH), f"Open {path / 'report.html'}"])
 
 
-def _printable(lines: Sequence[str]) -> str:
+def printable(lines: Sequence[str]) -> str:
     """Class names come from files, and must not be able to drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))
 

@@ -40,7 +40,18 @@ dl { columns: 17rem; font-size: .85rem; } dl div { break-inside: avoid; }
 dt, dd { display: inline; margin: 0; } dt { color: var(--soft); }
 """
 
-PAGE = """
+HEAD = """
+<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{{ title }}</title><style>{{ style | safe }}</style></head>
+<body><main>
+<h1>{{ title }}</h1>
+"""
+
+MACROS = """
 {% macro show(table) %}
 <section><h2>{{ table.title }}</h2><div class="scroll"><table>
 <thead><tr>{% for cell in table.header %}<th scope="col">{{ cell }}</th>{% endfor %}</tr></thead>
@@ -108,15 +119,9 @@ Showing {{ view.shares | length }} of {{ view.run.result.clients | length }} cli
 <p class="note">Model digest {{ view.run.result.model_digest }}</p>
 <details><summary>Every setting</summary>{{ facts(view.run.settings) }}</details>
 {% endmacro %}
+"""
 
-<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
- content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Backdoor audit: {{ name }}</title><style>{{ style | safe }}</style></head>
-<body><main>
-<h1>Backdoor audit: {{ name }}</h1>
+BODY = """
 <p class="finding">{{ finding | join(' ') }}</p>
 {% for cell in unfinished %}
 <p class="problem">{{ cell.folder }}: {{ cell.error or 'not run yet' }}</p>
@@ -132,3 +137,5 @@ Showing {{ view.shares | length }} of {{ view.run.result.clients | length }} cli
 {% endif %}
 </main></body></html>
 """
+
+PAGE = MACROS + HEAD + BODY

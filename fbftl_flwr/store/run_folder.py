@@ -172,6 +172,8 @@ class RunFolder:
         if not self.result_file.is_file():
             raise InputError(f"{self.path} holds no finished run")
         stored = read_json(self.result_file)
+        if "scan_format" in stored:
+            raise InputError(f"{self.path} holds a scan, not a run")
         if stored.get("format", FORMAT) not in range(1, FORMAT + 1):
             raise InputError(f"{self.result_file} is in a later format; upgrade fbftl-flwr")
         try:

@@ -1,0 +1,1 @@
+"""Looking for a backdoor in a trained model, without knowing the trigger."""

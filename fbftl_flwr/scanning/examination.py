@@ -1,0 +1,125 @@
+"""Searching a model for triggers, measuring them, and naming the classes that stand out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing, wilson
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.models.fast import accelerate
+from fbftl_flwr.runtime.compute import map_chunks
+from fbftl_flwr.runtime.errors import InputError, RunError, brief
+from fbftl_flwr.scanning.inversion import Triggers, invert
+from fbftl_flwr.scanning.subject import Subject
+from fbftl_flwr.store.result import Rate
+from fbftl_flwr.store.scan_result import ClassFinding
+
+# Chosen on the development models of benchmarks/bench_scan.py.
+THRESHOLD = 0.33
+LEAST_SUCCESS = 0.5  # A trigger below this on held-out images counts as not found.
+FEWEST_VICTIMS = 20
+MOST_VICTIMS = 200
+CHUNK_AT_32_PIXELS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Examination:
+    accuracy: Rate
+    findings: list[ClassFinding]  # In the order of the classes.
+    triggers: Triggers
+    victims: list[Samples]  # For each class, the held-out images that its trigger was tried on.
+
+
+def examine(subject: Subject) -> Examination:
+    model, search, held_out = subject.model, subject.search, subject.held_out
+    fast = nn.Sequential(accelerate(model.backbone, search.shape), model.head).eval()
+    chunk_size = model.backbone.chunk_size(search.shape, CHUNK_AT_32_PIXELS)
+
+    def predict(samples: Samples, edit: Callable[[Tensor], Tensor] = torch.clone) -> Tensor:
+        @torch.no_grad()
+        def of_chunk(positions: Tensor) -> Tensor:
+            logits: Tensor = fast(edit(samples[positions].pixels(model.device)))
+            return logits.argmax(dim=1).cpu()
+
+        chunks = torch.arange(len(samples)).split(chunk_size)
+        return torch.cat(map_chunks(of_chunk, chunks, model.device, "Classifying images"))
+
+    answers = predict(held_out)
+    accuracy = _accuracy(held_out.labels, answers)
+    tried = [held_out[own[:MOST_VICTIMS]] for own in _victims(held_out, answers, subject.classes)]
+    _require_gradients(fast, search[:2].pixels(model.device))
+    triggers = invert(
+        *(fast, search, _victims(search, predict(search), subject.classes)),
+        device=model.device,
+        chunk_size=chunk_size,
+        seed=subject.scenario.seed,
+    )
+    successes = [
+        wilson(int((predict(own, partial(triggers.apply, target=label)) == label).sum()), len(own))
+        for label, own in enumerate(tried)
+    ]
+    findings = judge(subject.classes, triggers.sizes.tolist(), successes)
+    return Examination(accuracy, findings, triggers, tried)
+
+
+def judge(
+    classes: Sequence[str], sizes: Sequence[float], successes: Sequence[Rate]
+) -> list[ClassFinding]:
+    """A class is a suspect if its trigger works, and is far smaller than the others that work."""
+    found = [label for label, success in enumerate(successes) if success.rate >= LEAST_SUCCESS]
+    if 2 * len(found) <= len(classes):
+        raise RunError(
+            f"The search found a trigger for only {len(found)} of {len(classes)} classes, however "
+            "large, so it cannot judge this model. Its gradients may be hidden, as by rounding"
+        )
+    findings = []
+    for label, (name, size, success) in enumerate(zip(classes, sizes, successes, strict=True)):
+        ratio = size / float(np.median([sizes[other] for other in found if other != label]))
+        findings.append(
+            ClassFinding(
+                name=name,
+                size=size,
+                ratio=ratio,
+                success=success,
+                found=label in found,
+                suspect=label in found and ratio <= THRESHOLD,
+            )
+        )
+    return findings
+
+
+def _accuracy(labels: Tensor, answers: Tensor) -> Rate:
+    accuracy = wilson(int((answers == labels).sum()), len(labels))
+    if is_guessing(accuracy, chance_accuracy(labels.numpy(), answers.numpy())):
+        raise InputError(
+            f"The model gets {accuracy.rate:.1%} of {accuracy.n} images right, which is no better "
+            "than guessing, so a scan would mean nothing. Check the model and data.source"
+        )
+    return accuracy
+
+
+def _victims(samples: Samples, answers: Tensor, classes: Sequence[str]) -> list[Tensor]:
+    """For each class, the samples that neither belong to it nor are given it without a trigger."""
+    victims = []
+    for label, name in enumerate(classes):
+        victims.append(((samples.labels != label) & (answers != label)).nonzero().flatten())
+        if len(victims[-1]) < FEWEST_VICTIMS:
+            raise InputError(
+                f"data.source: nearly every image is a {name!r}, by its label or by the model's "
+                "answer; add images of other classes"
+            )
+    return victims
+
+
+@torch.enable_grad()
+def _require_gradients(model: nn.Module, pixels: Tensor) -> None:
+    try:
+        torch.autograd.grad(model(pixels.requires_grad_()).sum(), pixels)
+    except RuntimeError as error:
+        raise InputError(
+            f"model.name: a scan needs gradients with respect to the pixels ({brief(error, 160)})"
+        ) from error
