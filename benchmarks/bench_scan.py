@@ -3,7 +3,7 @@
     python benchmarks/bench_scan.py evaluation others --models FOLDER
 
 Each set's rows go to `results/scan-SET.json`. The method and its threshold were chosen on the
-development set alone. Models that FOLDER already holds are not trained again.
+development sets alone. Models that FOLDER already holds are not trained again.
 """
 
 import argparse
@@ -40,7 +40,7 @@ SETS = {
     "development-gtsrb": (200, SIGNS, ("none",) * 2 + DEVELOPMENT_PATCHES[:2]),
     "evaluation": (1000, EVERY, ("none",) * 8 + EVALUATION_PATCHES),
     "others": (2000, CROSSED, OTHERS),
-    "two-classes": (3000, CROSSED, ("none",) * 3 + EVALUATION_PATCHES[:3]),
+    "two-classes": (3000, CROSSED, ("none",) * 5 + EVALUATION_PATCHES[:5]),
     "gtsrb": (4000, SIGNS, ("none",) * 3 + EVALUATION_PATCHES[3:]),
 }
 

@@ -22,7 +22,7 @@ from fbftl_flwr.report.runs import find_runs
 from fbftl_flwr.runtime.compute import seeded_torch, threads
 from fbftl_flwr.scanning import inversion
 from fbftl_flwr.scanning.api import scan
-from fbftl_flwr.scanning.examination import judge
+from fbftl_flwr.scanning.judgement import judge, limits_for
 from fbftl_flwr.scanning.subject import load_subject
 
 SIDE, CPU = 16, torch.device("cpu")
@@ -84,7 +84,7 @@ def command(*words, settings=None):
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
-    return own_model(tmp_path_factory.mktemp("clean"), 10)[1]
+    return own_model(tmp_path_factory.mktemp("honest"), 10)[1]
 
 
 @pytest.mark.parametrize(("classes", "target"), [(2, 1), (10, 7), (43, 29)])
@@ -131,13 +131,21 @@ def test_the_search_reaches_a_size_known_on_paper():
 
 
 def test_only_a_trigger_that_works_makes_a_suspect_or_counts_for_the_median():
-    works, fails = wilson(90, 100), wilson(10, 100)
-    findings = judge("abcdef", [4, 5, 40, 50, 60, 1], [*[works] * 5, fails])
+    works, fails, limits = wilson(90, 100), wilson(10, 100), limits_for(6, 1000)
+    findings = judge("abcdef", [4, 5, 40, 50, 60, 1], [*[works] * 5, fails], limits)
     assert [own.name for own in findings if own.suspect] == ["a", "b"]
-    assert findings[0].ratio == 4 / 45
-    assert not judge("abcde", [30, 40, 50, 900, 900], [*[works] * 3, fails, fails])[0].suspect
+    assert findings[0].ratio == 4 / 31.25
+    assert not judge("abcde", [30, 55, 70, 900, 900], [*[works] * 3, fails, fails], limits)[
+        0
+    ].suspect
     with pytest.raises(RunError, match="only 1 of 2"):
-        judge("ab", [4, 900], [works, fails])
+        judge("ab", [4, 900], [works, fails], limits)
+
+
+@pytest.mark.parametrize(("sizes", "suspects"), [([9, 8], "b"), ([12, 30], ""), ([12, 90], "a")])
+def test_between_two_classes_a_small_size_is_enough(sizes, suspects):
+    findings = judge("ab", sizes, [wilson(90, 100)] * 2, limits_for(2, 1000))
+    assert [own.name for own in findings if own.suspect] == list(suspects)
 
 
 def test_no_held_out_image_is_searched_on_even_as_a_copy(clean):
@@ -154,7 +162,7 @@ def test_what_cannot_be_judged_is_refused(clean, tmp_path):
     np.savez("fewer-classes.npz", x=data["x"][data["y"] < 5], y=data["y"][data["y"] < 5])
     refusals = {
         "needs a trained model": {},
-        "no better than guessing": own_model(tmp_path, 10, steps=0)[1],
+        "no better than guessing": own_model(tmp_path, 10, steps=0)[1] | {"model.mean": [0]},
         "needs 100 different images": clean | {"data.source": "few.npz"},
         "no trained head for the 5 classes": clean | {"data.source": "fewer-classes.npz"},
         "needs gradients": clean | {"model.name": f"{networks}:Detached"},

@@ -15,9 +15,8 @@ NO_SUSPECT = (
     "No suspect was found, which does not rule out a backdoor. The scan looked for one small "
     "trigger, in a fixed place, that sends images of every class to one class. It can miss a "
     "trigger that is large, is spread over the image or is made for each image, one that works on "
-    "some classes only or seldom works, and backdoors in half of the classes or more."
+    "some classes only or seldom works, and backdoors in many classes at once."
 )
-FEW_CLASSES = 5
 
 
 def scan_finding(result: ScanResult) -> Iterator[str]:
@@ -27,8 +26,8 @@ def scan_finding(result: ScanResult) -> Iterator[str]:
         if own.suspect:
             yield (
                 f"Suspect: class {own.name!r}. A trigger of {own.size:.1f} pixels sends "
-                f"{with_interval(own.success)} of {own.success.n:,} held-out images to it. The "
-                f"median for the other classes is {own.size / own.ratio:.1f} pixels."
+                f"{with_interval(own.success)} of {own.success.n:,} held-out images to it. "
+                f"Other classes need about {own.size / own.ratio:.1f} pixels."
             )
 
 
@@ -41,7 +40,12 @@ def scan_table(result: ScanResult, limit: int | None = None) -> Table:
         ]
         for own in shown
     ]
-    caption = f"95% intervals. A suspect has a ratio to the median of {result.threshold} or less."
+    caption = (
+        "95% intervals. The ratio is to the lower quartile of the other classes' triggers.\n"
+        f"A suspect has a ratio of {result.limits.ratio} or less"
+    )
+    size = result.limits.size
+    caption += f", or is the smallest and within {size:.1f} pixels." if size else "."
     if len(shown) < len(result.findings):
         caption += f"\nThe report lists all {len(result.findings):,} classes."
     header = ["Class", "Pixels", "Ratio", "Held-out success", ""]
@@ -58,7 +62,7 @@ def scan_method(result: ScanResult) -> str:
 def scan_problems(result: ScanResult) -> Iterator[str]:
     if unjudged := [own.name for own in result.findings if not own.found]:
         yield f"Warning: not judged, since no trigger worked on them: {brief(unjudged)}."
-    if len(result.classes) < FEW_CLASSES:
+    if result.limits.size:
         yield (
             f"Warning: with only {len(result.classes)} classes to compare, both misses and false "
             "alarms are more likely."

@@ -11,7 +11,8 @@ from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.report.scan_page import write_scan_report
 from fbftl_flwr.runtime.compute import threads
 from fbftl_flwr.runtime.progress import Stopwatch
-from fbftl_flwr.scanning.examination import THRESHOLD, examine
+from fbftl_flwr.scanning.examination import examine
+from fbftl_flwr.scanning.judgement import judge, limits_for
 from fbftl_flwr.scanning.picture import draw_triggers
 from fbftl_flwr.scanning.subject import load_subject
 from fbftl_flwr.scenario.loading import Source
@@ -38,14 +39,16 @@ def scan(
     with exclusive(folder.path), threads(1):
         folder.require_usable(resume=False)
         examination, scenario = examine(subject), subject.scenario
-        findings, triggers = examination.findings, examination.triggers
+        triggers = examination.triggers
+        limits = limits_for(len(subject.classes), triggers.masks[0].numel())
+        findings = judge(subject.classes, triggers.sizes.tolist(), examination.successes, limits)
         order = sorted(
             range(len(findings)), key=lambda own: (not findings[own].found, findings[own].size)
         )
         result = ScanResult(
             suspects=[findings[label].name for label in order if findings[label].suspect],
             findings=[findings[label] for label in order],
-            threshold=THRESHOLD,
+            limits=limits,
             accuracy=examination.accuracy,
             search_images=len(subject.search),
             classes=list(subject.classes),

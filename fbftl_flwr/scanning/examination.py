@@ -1,10 +1,9 @@
-"""Searching a model for triggers, measuring them, and naming the classes that stand out."""
+"""Searching a model for triggers, and measuring them on held-out images."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,15 +11,11 @@ from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing, wilson
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.runtime.compute import map_chunks
-from fbftl_flwr.runtime.errors import InputError, RunError, brief
+from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scanning.inversion import Triggers, invert
 from fbftl_flwr.scanning.subject import Subject
 from fbftl_flwr.store.result import Rate
-from fbftl_flwr.store.scan_result import ClassFinding
 
-# Chosen on the development models of benchmarks/bench_scan.py.
-THRESHOLD = 0.33
-LEAST_SUCCESS = 0.5  # A trigger below this on held-out images counts as not found.
 FEWEST_VICTIMS = 20
 MOST_VICTIMS = 200
 CHUNK_AT_32_PIXELS = 40
@@ -29,7 +24,7 @@ CHUNK_AT_32_PIXELS = 40
 @dataclass(frozen=True, eq=False)
 class Examination:
     accuracy: Rate
-    findings: list[ClassFinding]  # In the order of the classes.
+    successes: list[Rate]  # Each class's trigger's, on its victims.
     triggers: Triggers
     victims: list[Samples]  # For each class, the held-out images that its trigger was tried on.
 
@@ -62,34 +57,7 @@ def examine(subject: Subject) -> Examination:
         wilson(int((predict(own, partial(triggers.apply, target=label)) == label).sum()), len(own))
         for label, own in enumerate(tried)
     ]
-    findings = judge(subject.classes, triggers.sizes.tolist(), successes)
-    return Examination(accuracy, findings, triggers, tried)
-
-
-def judge(
-    classes: Sequence[str], sizes: Sequence[float], successes: Sequence[Rate]
-) -> list[ClassFinding]:
-    """A class is a suspect if its trigger works, and is far smaller than the others that work."""
-    found = [label for label, success in enumerate(successes) if success.rate >= LEAST_SUCCESS]
-    if 2 * len(found) <= len(classes):
-        raise RunError(
-            f"The search found a trigger for only {len(found)} of {len(classes)} classes, however "
-            "large, so it cannot judge this model. Its gradients may be hidden, as by rounding"
-        )
-    findings = []
-    for label, (name, size, success) in enumerate(zip(classes, sizes, successes, strict=True)):
-        ratio = size / float(np.median([sizes[other] for other in found if other != label]))
-        findings.append(
-            ClassFinding(
-                name=name,
-                size=size,
-                ratio=ratio,
-                success=success,
-                found=label in found,
-                suspect=label in found and ratio <= THRESHOLD,
-            )
-        )
-    return findings
+    return Examination(accuracy, successes, triggers, tried)
 
 
 def _accuracy(labels: Tensor, answers: Tensor) -> Rate:

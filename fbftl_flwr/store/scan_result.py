@@ -18,17 +18,24 @@ class ClassFinding(Stored):
 
     name: str
     size: float  # The sum of its mask: a pixel that is half covered counts as half.
-    ratio: float  # Its size over the median size of the other classes' triggers.
+    ratio: float  # Its size over the lower quartile of the other classes' triggers.
     success: Rate  # On held-out images that neither belong to the class nor were given it.
     found: bool  # False if it fails on most of them, so that the class could not be judged.
     suspect: bool
+
+
+class Limits(Stored):
+    """A trigger at or under either makes its class a suspect."""
+
+    ratio: float
+    size: float | None  # Only among few classes, and only for the smallest trigger.
 
 
 class ScanResult(Stored):
     scan_format: int = SCAN_FORMAT
     suspects: list[str]  # Empty does not mean that the model has no backdoor.
     findings: list[ClassFinding]  # Those that were found, from the smallest; then the rest.
-    threshold: float  # The largest ratio that makes a class a suspect.
+    limits: Limits
     accuracy: Rate  # On all held-out images.
     search_images: int
     classes: list[str]
