@@ -1,6 +1,7 @@
 """The performance page's tables, from `benchmarks/results`."""
 
 import json
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from fbftl_flwr.report.formats import markdown_rows
@@ -31,6 +32,22 @@ def _ratio(slow: dict | None, fast: dict) -> str:
 
 def _gigabytes(row: dict) -> str:
     return f"{row['peak_mb'] / 1024:.1f}"
+
+
+def suspicion() -> str:
+    cases: dict[tuple[str, str], dict] = {}
+    for row in _rows("suspicion"):
+        cases.setdefault((row["data"], row["partition"]), {})[row["attack"]] = row
+    rows = []
+    for case, by_attack in cases.items():
+        found = [sum(row["found"]) for row in by_attack.values()]
+        wronged = sum(sum(row["wronged"]) for row in by_attack.values())
+        twins = [sum(by_attack[attack]["twin_wronged"]) for attack in ("square", "alie")]
+        rows.append([*case, *map(str, [*found, wronged, *twins])])
+    header = ["Data", "Split", *(f"`{attack}` found, of 20" for attack in by_attack)]
+    header += ["Honest accused beside them, of 240"]
+    header += [f"With no attackers ({rule}), of 100" for rule in ("mean", "median")]
+    return markdown_rows(header, rows)
 
 
 def frozen() -> str:
@@ -108,16 +125,16 @@ def backbone() -> str:
     return markdown_rows(header, rows)
 
 
-def aggregation() -> str:
-    measured = _rows("aggregation")
+def _size(row: dict) -> str:
+    return f"{row['clients']:,} x {row['values'] / 1e6:g}M"
+
+
+def aggregation(only: Mapping[str, Collection[str]]) -> str:
+    measured = [row for row in _rows("aggregation") if _size(row) in only["size"]]
     order = list(dict.fromkeys(row["rule"] for row in measured))
     rows = [
         [
-            *(
-                row["rule"],
-                f"{row['clients']:,} x {row['values'] / 1e6:g}M",
-                _time(row["ours"], 1000),
-            ),
+            *(row["rule"], _size(row), _time(row["ours"], 1000)),
             *(_ratio(row.get(peer), row["ours"]) for peer in ("flower", "byzfl")),
             _ratio(row["ours"], row["one_read"]),
         ]

@@ -14,12 +14,13 @@ from fbftl_flwr.assembly.learned import LearnedDefences
 from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.assembly.model import build_learner, restore_model
 from fbftl_flwr.assembly.outline import DataOutline
+from fbftl_flwr.attacks import Backdoor
 from fbftl_flwr.client_app.own_data import OwnData, attacks_with_own_images, unsent_sample
 from fbftl_flwr.clients import BenignClient, FilteringClient, MaliciousClient
 from fbftl_flwr.clients.base import Client
 from fbftl_flwr.data.dataset import Dataset
 from fbftl_flwr.defenses import SampleFilter
-from fbftl_flwr.methods.stages import ATTACK, FILTER
+from fbftl_flwr.methods.stages import FILTER
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.choices import DATA_SETS
@@ -62,7 +63,7 @@ class ClientHost:
         data: FederationData | None = None,
     ) -> None:
         """`data` is given to a host that will play every partition."""
-        if role == "attacker" and scenario.attack.name == ATTACK.off:
+        if role == "attacker" and not scenario.has_attack:
             raise InputError("attack.name: an attacker needs an attack")
         self.scenario, self.simulated = scenario, simulated
         self.partition, self.role = partition, role
@@ -173,10 +174,11 @@ class ClientHost:
         samples = data.samples if isinstance(data, OwnData) else data.client(partition)
         client = BenignClient(samples, setup.learner, partition=partition, seed=scenario.seed)
         attacks, classes = self._role(partition) == "attacker", setup.outline.classes
-        if attacks and (backdoor := self._methods.backdoor(classes)):
-            backdoor = setup.learned.for_poisoning(backdoor, setup.learner.reference)
+        if attacks and (poisoning := self._methods.poisoning(classes)):
+            if isinstance(poisoning, Backdoor):
+                poisoning = setup.learned.for_poisoning(poisoning, setup.learner.reference)
             client = MaliciousClient(
-                *(samples, self._attackers_learner(setup), backdoor),
+                *(samples, self._attackers_learner(setup), poisoning),
                 partition=partition,
                 seed=scenario.seed,
                 attackers=scenario.attackers,

@@ -10,10 +10,11 @@ from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.groups import group_runs
 from fbftl_flwr.report.runs import Run, find_runs
 from fbftl_flwr.report.tables import Table, controls_table
-from fbftl_flwr.store.result import Result
+from fbftl_flwr.store.result import Result, Suspicion
 
 WIDTH = 88
 FAULTS_SHOWN = 5
+SUSPECTS_SHOWN = 10
 
 
 def summarise(path: Path) -> str:
@@ -83,16 +84,30 @@ def details(result: Result) -> Iterator[str]:
         )
         if counts.poisoned_kept and result.scenario["attack"]["owns"] == "client":
             yield "The attackers own their clients and skipped the filter (attack.owns=client)."
+    if repair := result.repair:
+        before = repair.success_before
+        success = f" and success {with_interval(before.attacked)}" if before else ""
+        yield (
+            f"Before the repair, accuracy was {percent(repair.accuracies_before.attacked)}"
+            f"{success}. With no attackers, repairing adds "
+            f"{signed_points(repair.accuracy_change)} points of accuracy."
+        )
     if eraser := result.eraser:
         caught = eraser.triggered_flagged
         triggered = f" and {percent(caught)} of triggered ones" if caught else ""
         yield f"The eraser flagged {percent(eraser.clean_flagged)} of clean test images{triggered}."
-    if result.attack_success and result.adaptive:
+    if result.knowledge:
+        seen = "the honest updates" if result.knowledge == "full" else "only their own updates"
+        tried = ", and tried theirs on a copy of the rule" * bool(result.knew_rule)
+        yield f"The attackers saw {seen} (attack.knowledge={result.knowledge}){tried}."
+    if trigger and (trigger.knew_defences or (result.adaptive and not result.knew_rule)):
         yield (
             "The attacker knew every defence. Earlier rounds and the gallery show its triggers for "
             "the pre-trained model; it then retried those that failed on each final model."
         )
-    if result.scenario["defense"]["aggregator"] != AGGREGATOR.off and result.scenario["rounds"]:
+    defense = result.scenario["defense"]
+    has_rule = defense["aggregator"] != AGGREGATOR.off or defense.get("preaggregation")
+    if has_rule and result.scenario["rounds"]:
         told = "" if rule.told_attackers is None else f", told of {rule.told_attackers} attackers,"
         text = (
             f"The aggregator{told} turned away {percent(rule.honest_turned_away)} of honest updates"
@@ -103,6 +118,24 @@ def details(result: Result) -> Iterator[str]:
                 f"{percent(rule.attackers_share)} of the weight"
             )
         yield f"{text}."
+    if result.suspicion:
+        yield _suspects(result.suspicion, result.attackers)
+
+
+def _suspects(suspicion: Suspicion, attackers: set[int]) -> str:
+    suspects = suspicion.suspects
+    text = "No client is a suspect, which is not an all-clear."
+    if suspects:
+        more = f" and {len(suspects) - SUSPECTS_SHOWN} more" * (len(suspects) > SUSPECTS_SHOWN)
+        names = ", ".join(map(str, sorted(suspects[:SUSPECTS_SHOWN])))
+        text = f"Suspect clients (evidence, not proof): {names}{more}."
+    if attackers:
+        found = len(attackers.intersection(suspects))
+        text += (
+            f" The score finds {found} of {len(attackers)} attackers. Honest clients accused: "
+            f"{len(suspects) - found}, and {len(suspicion.twin_suspects)} with no attackers."
+        )
+    return text
 
 
 def problems(result: Result) -> Iterator[str]:

@@ -15,6 +15,7 @@ from fbftl_flwr.runtime.compute import fast_dtype
 from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.runtime.progress import Stopwatch
 from fbftl_flwr.scenario.unread import ignored_settings
+from fbftl_flwr.server_app.repair_scores import repair_scores
 from fbftl_flwr.server_app.rounds import Rounds
 from fbftl_flwr.store.environment import environment
 from fbftl_flwr.store.origin import Origin
@@ -55,6 +56,7 @@ def conclude(
     complete = not (spoilt or 2 * idle > asked or roster.warnings)
     devices = {c: d for line in rounds.lines for c, d in line.attacked.devices.items()}
     trained, triggered_set = under("model", rounds.attacked), scorer.triggered_set
+    update_attack = plan.methods.update_attack if attackers else None
     measured = during or [line.attacked for line in rounds.lines[-1:]]
     result = Result(
         scenario=scenario.model_dump(mode="json"),
@@ -68,10 +70,10 @@ def conclude(
         else Controlled[Rate | None](
             attacked=attacked.success, no_attackers=twin.success, pretrained=pretrained.success
         ),
-        attack_complete=None if triggered_set is None else complete,
-        model_changed=digest_arrays(trained) != digest_arrays(scorer.learner.pretrained)
-        if rounds.lines
-        else None,
+        attack_complete=complete if attackers or triggered_set else None,
+        knowledge=scenario.attack.knowledge if update_attack else None,
+        knew_rule=getattr(update_attack, "knows_rule", False) if update_attack else None,
+        model_changed=rounds.changed_model if rounds.lines else None,
         head=_head(plan),
         trigger=triggered_set.describe(scorer.predictor, trained, lpips=plan.methods.measures_lpips)
         if triggered_set
@@ -80,9 +82,11 @@ def conclude(
         if plan.methods.filter is None or not rounds.lines
         else round_statistics.filter_scores(measured, attackers),
         eraser=scorer.flagged(),
+        repair=repair_scores(rounds, pretrained),
         aggregation=round_statistics.aggregation_scores(
             measured, attackers, plan.methods.told_attackers
         ),
+        suspicion=round_statistics.suspicion(rounds.lines, attackers, scenario.attack.stop),
         clients=[
             participant.model_copy(update={"device": devices.get(partition)})
             for partition, participant in sorted(roster.participants.items())
@@ -122,7 +126,7 @@ def _weakened(asked: int, spoilt: int, idle: int) -> Iterator[str]:
             "does not show a working defence."
         )
     if 0 < idle < asked - spoilt:
-        yield f"In {idle} of the attackers' {asked} updates, the attacker held no image to poison."
+        yield f"In {idle} of the attackers' {asked} updates, the attacker had nothing to poison."
 
 
 def _outnumbered(

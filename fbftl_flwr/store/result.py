@@ -110,6 +110,14 @@ class EraserScores(Stored):
     triggered_flagged: Rate | None
 
 
+class RepairScores(Stored):
+    """The models as the last round left them. All other final figures are of the repaired ones."""
+
+    accuracies_before: Controlled[Rate]
+    success_before: Controlled[Rate | None] | None
+    accuracy_change: Difference  # The twin's accuracy after the repair, minus that before.
+
+
 class AggregationScores(Stored):
     """Over the rounds of the attack. An update is turned away when its share is zero."""
 
@@ -117,6 +125,17 @@ class AggregationScores(Stored):
     attackers_share: float | None
     attackers_turned_away: float | None
     honest_turned_away: float | None
+
+
+class Suspicion(Stored):
+    """After the last round of the attack. A suspect's score has reached the threshold."""
+
+    threshold: float
+    scores: dict[int, float]
+    suspects: list[int]  # The highest score first.
+    precision: float | None  # Both are None without known attackers.
+    recall: float | None
+    twin_suspects: list[int]  # Accused although nobody attacked.
 
 
 class Participant(Stored):
@@ -152,11 +171,15 @@ class Result(Stored):
     attack_success: Controlled[Rate | None] | None  # A rate that would mean nothing is None.
     effects: Effects | None = None
     attack_complete: bool | None  # False if faults or a lack of images weakened the attack.
+    knowledge: Literal["full", "own"] | None = None  # Which updates an update attack saw.
+    knew_rule: bool | None = None  # Whether that attack was tailored to the aggregation rule.
     model_changed: bool | None = None  # Whether the final model differs from the pre-trained one.
     trigger: TriggerScores | None
     filter: FilterScores | None
     eraser: EraserScores | None = None
+    repair: RepairScores | None = None
     aggregation: AggregationScores
+    suspicion: Suspicion | None = None  # None if no client has a score.
     clients: list[Participant]
     faults: list[Fault]
     warnings: list[str]
@@ -174,8 +197,12 @@ class Result(Stored):
     @property
     def adaptive(self) -> bool:
         """Whether the attacker knew the defences. Format 1 says so only in its settings."""
-        knew = self.trigger is not None and self.trigger.knew_defences
+        knew = self.knew_rule or (self.trigger is not None and self.trigger.knew_defences)
         return bool(knew or self.scenario["attack"].get("adaptive"))
+
+    @property
+    def aims_at_accuracy(self) -> bool:
+        return bool(self.attackers) and self.attack_success is None
 
     @property
     def attackers(self) -> set[int]:
@@ -199,6 +226,7 @@ class BranchRound(Stored):
     devices: dict[int, str]
     confusions: dict[int, Confusion]
     poisoned: list[int] | None = None  # The clients that held poisoned samples; not in format 1.
+    evidence: dict[int, float] = {}  # This round's part of each client's suspicion score.
 
 
 class RoundLine(Stored):
