@@ -4,9 +4,26 @@ import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from fbftl_flwr.evaluation.rates import wilson
+from fbftl_flwr.report.figures import span
 from fbftl_flwr.report.formats import markdown_rows
 
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
+SCANNED_SETS = {
+    "evaluation": "CIFAR-10 and Fashion-MNIST",
+    "gtsrb": "GTSRB, 43 classes",
+    "two-classes": "Pairs of classes",
+}
+OTHER_BACKDOORS = {
+    "scattered": "Four 2x2 patches in different places",
+    "moving": "A 5x5 patch in a new place on each image",
+    "large": "A 10x10 patch",
+    "blended": "Noise blended into the whole image at 15%",
+    "wave": "Faint stripes over the whole image",
+    "warp": "A slight warp",
+    "one-source": "A patch that works on one class only",
+    "all-to-all": "A patch that sends each class to the next",
+}
 
 
 def _rows(name: str) -> list[dict]:
@@ -183,6 +200,48 @@ def images() -> str:
         for row in _rows("images")
     ]
     return markdown_rows(["Images", "Empty cache, s", "Warm, s", "Peak GB"], rows)
+
+
+def scan() -> str:
+    def share(hits: list[bool]) -> str:
+        rate = wilson(sum(hits), len(hits))
+        return f"{sum(hits)} of {rate.n} ({span((rate.low, rate.high))}%)"
+
+    rows = []
+    for name, title in SCANNED_SETS.items():
+        measured = _rows(f"scan-{name}")
+        clean = [row for row in measured if row["backdoor"] == "none"]
+        planted = [row for row in measured if row["backdoor"] != "none"]
+        named = [row["target"] in (row["suspects"] or ()) for row in planted]
+        wrong = [bool({*(row["suspects"] or ())} - {row["target"]}) for row in planted]
+        rows.append(
+            [
+                *(title, _range(measured, "accuracy"), _range(planted, "success")),
+                *(share(named), f"{sum(wrong)} of {len(wrong)}"),
+                share([bool(row["suspects"]) for row in clean]),
+            ]
+        )
+    header = ["Models", "Accuracy", "Backdoors' real success", "Right class named"]
+    return markdown_rows([*header, "A wrong class named", "Clean models accused"], rows)
+
+
+def scan_others() -> str:
+    def outcome(row: dict) -> str:
+        named = "missed" if not row["suspects"] else "wrong class"
+        found = "found" if row["target"] in (row["suspects"] or ()) else named
+        return f"{found} ({row['success']:.0%})"
+
+    measured = _rows("scan-others")
+    rows = [
+        [title, *(outcome(row) for row in measured if row["backdoor"] == kind)]
+        for kind, title in OTHER_BACKDOORS.items()
+    ]
+    return markdown_rows(["Backdoor", "CIFAR-10, pooled network", "Fashion-MNIST, LeNet"], rows)
+
+
+def _range(rows: list[dict], key: str) -> str:
+    values = [row[key] for row in rows]
+    return f"{span((min(values), max(values)))}%"
 
 
 def interfaces() -> str:

@@ -193,6 +193,12 @@ def test_a_run_is_scanned_from_its_folder(tmp_path):
         scan("runs/run", {"data.source": "shifted.npz"})
 
 
+def test_a_scan_does_not_contradict_the_attack_that_its_run_measured():
+    square = {"attack.name": "square", "model.frozen": False, "clients.attackers": 2}
+    assert scenarios.run(square | {"attack.poison_rate": 0.5}, out="run").verdict.kind == "backdoor"
+    assert "own attack works" in load_subject("run", {}).warnings[-1]
+
+
 def test_the_report_is_rebuilt_and_keeps_names_as_text(tmp_path):
     _, settings = own_model(tmp_path, 2, 0, steps=600, names=["<script>", "plain"])
     printed = command("scan", "--out", "first", settings=settings)

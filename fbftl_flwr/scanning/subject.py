@@ -91,6 +91,8 @@ def _model_of_run(path: Path, overrides: Mapping[str, Any]) -> Subject:
     if scenario.defense.inference != INFERENCE.off:
         # A defence hides gradients, and a failed search could pass for a lack of suspects.
         warnings += ("The model was scanned without the run's defence at inference.",)
+    if result.verdict and result.verdict.kind in ("backdoor", "exposed"):
+        warnings += ("The run's own attack works on this model, whatever the scan finds.",)
     model = stored.model.to(pick_device(scenario.device))
     return Subject(scenario, model, classes, *_divide(dataset, scenario.seed), warnings)
 
