@@ -50,7 +50,9 @@ def methods() -> str:
 def project() -> str:
     """`pyproject.toml`, whose last table lists the keys that Flower accepts."""
     text, last = (ROOT / "pyproject.toml").read_text(encoding="utf-8"), "resume = false\n"
-    keys = "".join(f'{key} = ""\n' for key in FIELDS if not key.endswith("options"))
+    keys = "".join(
+        f'{key} = ""\n' for key in FIELDS if not key.endswith("options") and key[:4] != "app."
+    )
     return text.partition(last)[0] + last + keys
 
 

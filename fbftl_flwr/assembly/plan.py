@@ -17,7 +17,7 @@ from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.rules import too_few_clients, unmet_needs
-from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.scenario.schema import App, Scenario
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,8 @@ class Plan:
 
 
 def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
+    if scenario.app != App():
+        raise InputError("app: these settings are for a Flower app; run `fbftl audit APP_FOLDER`")
     forget_edited_modules()
     device, methods = pick_device(scenario.device), Methods(scenario)
     # A user's own classes are known only now.

@@ -27,6 +27,11 @@ class StoredModel:
     def read(cls, path: Path) -> "StoredModel":
         folder = RunFolder(path)
         result = folder.read_result()
+        if result.app:
+            raise InputError(
+                f"this is an audit of an app; {folder.model_file} holds its network's own state, "
+                "for `load_state_dict(safetensors.torch.load_file(...))`"
+            )
         try:
             arrays, _ = read_arrays(folder.model_file)
         except OSError as error:

@@ -58,6 +58,14 @@ def details(result: Result) -> Iterator[str]:
             f"Poisoning sent {added.gained:,} more triggered images to the target and "
             f"{added.lost:,} away from it (p = {added.p:.2g})."
         )
+    if app := result.app:
+        yield f"The app {app.name} ran {result.scenario['rounds']} rounds of {app.strategy}."
+        if result.attackers and result.attack_success:
+            yield (
+                f"Its training loop took {app.poisoned_trained_on:,} poisoned samples, of the "
+                f"{app.attackers_trained_on:,} that the attackers trained on."
+            )
+        yield from app.notes
     if result.head == "given":
         yield "The model keeps the trained head of its weights."
     elif result.head == "new":

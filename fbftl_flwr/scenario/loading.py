@@ -97,7 +97,8 @@ def anchor(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _anchored(key: str, value: str, folder: Path) -> str:
-    if key in PLUG_IN_KEYS and is_import_path(value):
+    is_app_file = key in ("app.model", "app.test") and ".py:" in value
+    if (key in PLUG_IN_KEYS or is_app_file) and is_import_path(value):
         location, _, name = value.rpartition(":")
         file = folder / Path(location.removesuffix(".py") + ".py").expanduser()
         is_file = location.endswith(".py") or file.is_file()
@@ -136,7 +137,7 @@ def validate(flat: Mapping[str, Any], *, check_paths: bool = True) -> Scenario:
 
 def _is_known(key: str) -> bool:
     table = ".".join(key.split(".")[:2])
-    return key in FIELDS or (table in FIELDS and table.endswith("options"))
+    return key in FIELDS or (table in FIELDS and table.endswith(("options", "config")))
 
 
 def _unknown(key: str) -> str:

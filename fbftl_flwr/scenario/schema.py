@@ -18,6 +18,7 @@ from pydantic import (
 
 from fbftl_flwr.methods import catalogue, defaults, stages
 from fbftl_flwr.methods.plugins import is_import_path
+from fbftl_flwr.scenario.app_section import AppSettings
 from fbftl_flwr.scenario.choices import MODELS
 from fbftl_flwr.scenario.method_fields import method_fields
 
@@ -281,6 +282,10 @@ class Evaluation(Section):
     )
 
 
+class App(AppSettings, Section):
+    pass
+
+
 class Scenario(Section):
     seed: int = setting(0, "Decides every random draw.", ge=0)
     rounds: int = setting(
@@ -296,6 +301,7 @@ class Scenario(Section):
     attack: Attack = Attack()
     defense: Defense = Defense()
     evaluation: Evaluation = Evaluation()
+    app: App = App()
 
     @property
     def pretrain_seed(self) -> int:

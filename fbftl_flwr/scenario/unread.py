@@ -14,6 +14,7 @@ from fbftl_flwr.methods.stages import (
     STAGES,
     TAMPERING,
 )
+from fbftl_flwr.scenario.app_section import DECIDED_BY_THE_APP, READ_WITH_AN_APP
 from fbftl_flwr.scenario.keys import FIELDS, OPERATIONAL, flatten
 from fbftl_flwr.scenario.methods import chosen_entry
 from fbftl_flwr.scenario.schema import Scenario, default_attackers, resolved_weights
@@ -70,6 +71,12 @@ def _read_by_methods(settings: Mapping[str, Any]) -> Iterator[str]:
 
 def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator[str]:
     get = settings.get
+    if get("app.model"):
+        yield from (
+            k for k in FIELDS if k.startswith(DECIDED_BY_THE_APP) and k not in READ_WITH_AN_APP
+        )
+    else:
+        yield from ("app.model", "app.test")
     own_public = get("data.public") or get("data.public_from_test")
     if get("data.partition") != "dirichlet":
         yield "data.alpha"

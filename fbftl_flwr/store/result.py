@@ -142,6 +142,16 @@ class Seconds(Stored):
     total: float
 
 
+class AppScores(Stored):
+    """Of an audit of the user's own Flower app. A sample counts once for each pass over it."""
+
+    name: str
+    strategy: str
+    attackers_trained_on: int
+    poisoned_trained_on: int
+    notes: list[str]  # What the audit found or chose, and that its figures depend on.
+
+
 class Result(Stored):
     format: int = FORMAT
     scenario: dict[str, Any]
@@ -170,6 +180,7 @@ class Result(Stored):
     head: Literal["given", "own", "new"] | None = None
     ignored_settings: list[str] = []  # Keys that were set, and that nothing read.
     origin: Origin = {}
+    app: AppScores | None = None
 
     @property
     def adaptive(self) -> bool:
