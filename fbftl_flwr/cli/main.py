@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import typer
 
-from fbftl_flwr.cli import deploying, inspecting, running
+from fbftl_flwr.cli import auditing, deploying, inspecting, running
 from fbftl_flwr.runtime.errors import FbftlError, InputError, explaining_memory
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 for command in (running.run, running.sweep, running.report, running.export):
     app.command()(command)
+app.command()(auditing.audit)
 app.command()(deploying.server)
 app.command()(deploying.client)
 app.command()(deploying.token)

@@ -1,20 +1,37 @@
 """Server and clients in one process, with no socket."""
 
+import logging
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from copy import deepcopy
 from pathlib import Path
 
-from flwr.app import Message
+from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
+from flwr.common.constant import ErrorCode
 
 from fbftl_flwr.client_app import build_client_app
 from fbftl_flwr.client_app.host import ClientHost
 from fbftl_flwr.engines.futures_grid import FuturesGrid, empty_context
 from fbftl_flwr.runtime.compute import use_one_thread
 from fbftl_flwr.runtime.cores import core_count
+from fbftl_flwr.runtime.errors import brief
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.store.result import Result
+
+log = logging.getLogger(__name__)
+
+
+def answer(client_app: ClientApp, message: Message, context: Context) -> Message:
+    """As in Flower, an exception becomes an error reply, and leaves the node's state as it was."""
+    before = deepcopy(context.state)
+    try:
+        return deepcopy(client_app(message, context))
+    except Exception as error:
+        log.debug("Node %d failed", context.node_id, exc_info=True)
+        context.state = before
+        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, brief(error)), reply_to=message)
 
 
 class LocalGrid(FuturesGrid):
@@ -33,7 +50,8 @@ class LocalGrid(FuturesGrid):
 
     def deliver(self, message: Message) -> Future[Message]:
         context = self.contexts[message.metadata.dst_node_id]
-        return self._pool.submit(self.client_app, message, context)
+        # Strategies put one content in all of a round's messages, and a mod may consume it.
+        return self._pool.submit(answer, self.client_app, deepcopy(message), context)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

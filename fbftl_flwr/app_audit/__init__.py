@@ -1,0 +1,1 @@
+"""Auditing the user's own Flower app, unchanged."""

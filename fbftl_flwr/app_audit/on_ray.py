@@ -1,0 +1,89 @@
+"""An app's nodes on Ray's workers. Run as a child of `ray_launcher`, which prepares its environment."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from flwr.app import Message
+
+from fbftl_flwr.app_audit.app_audit import AppAudit
+from fbftl_flwr.app_audit.nodes import Answer, AppGrid, Nodes, Orders
+from fbftl_flwr.app_audit.project import Project
+from fbftl_flwr.app_audit.workspace import Workspace
+from fbftl_flwr.engines.children import serve_parent
+from fbftl_flwr.engines.ray_simulation import WORKERS_A_GPU, keep_ray_offline
+from fbftl_flwr.runtime.cores import core_count
+from fbftl_flwr.runtime.errors import FbftlError
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.store.run_folder import RunFolder
+
+
+class Worker:
+    """It stays in the workspace until it is ended, with the run that it was made for."""
+
+    def __init__(self, workspace: Workspace, scenario: Scenario, attacker: bytes) -> None:
+        name_this_process()
+        self._stack = ExitStack()
+        self._guard = self._stack.enter_context(workspace.entered("A worker"))
+        # Only now can the app's classes be imported.
+        self._nodes = Nodes(workspace, scenario, ray.cloudpickle.loads(attacker))
+
+    def handle(self, message: Message, orders: Orders | None) -> Answer | FbftlError:
+        try:
+            answer = self._nodes.handle(message, orders)
+        except FbftlError as error:
+            return error
+        return self._guard.refusal or answer
+
+
+class Workers:
+    """A node always runs on the same worker, which holds its state."""
+
+    def __init__(self, actors: list[Any]) -> None:
+        self.actors = actors
+
+    def submit(self, message: Message, orders: Orders | None = None) -> Future[Answer]:
+        actor = self.actors[message.metadata.dst_node_id % len(self.actors)]
+        return mapped(actor.handle.remote(message, orders).future(), _raising)
+
+
+def _raising(done: Future[Answer | FbftlError]) -> Answer:
+    if isinstance(outcome := done.result(), FbftlError):
+        raise outcome
+    return outcome
+
+
+def audit_on_ray(job: dict[str, Any]) -> None:
+    scenario, gpus = Scenario.model_validate(job["scenario"]), torch.cuda.device_count()
+    count = min(core_count(), scenario.clients.count, gpus * WORKERS_A_GPU or core_count())
+    remote = ray.remote(num_cpus=1, num_gpus=1 / WORKERS_A_GPU if gpus else 0)(Worker)
+
+    @contextmanager
+    def on_workers(workspace: Workspace, scenario: Scenario, attacker: Any) -> Iterator[Workers]:
+        pickled = ray.cloudpickle.dumps(attacker)
+        actors = [remote.remote(workspace, scenario, pickled) for _ in range(count)]
+        try:
+            yield Workers(actors)
+        finally:
+            for actor in actors:
+                ray.kill(actor)
+
+    with ray_home(job["scratch"]):
+        ray.init(
+            "local",
+            num_cpus=count,
+            num_gpus=gpus,
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level="ERROR",
+            _temp_dir=job["scratch"],
+        )
+    AppAudit(Project.read(Path(job["app"])), scenario, RunFolder(Path(job["out"]))).run(on_workers)
+
+
+if __name__ == "__main__":
+    serve_parent(audit_on_ray)

@@ -1,0 +1,176 @@
+"""Poisoning the batches of the app's own training loop, and counting those that it trains on."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from fbftl_flwr.app_audit.app_model import AppModel
+from fbftl_flwr.app_audit.batches import (
+    BatchLayout,
+    class_indices,
+    intercepting_loaders,
+    relabelled,
+)
+from fbftl_flwr.app_audit.encoding import axes_of
+from fbftl_flwr.app_audit.randomness import seeded
+from fbftl_flwr.assembly.learned import LearnedDefences
+from fbftl_flwr.assembly.methods import Methods
+from fbftl_flwr.attacks import Backdoor
+from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.samples import Samples, to_uint8
+from fbftl_flwr.runtime.seeding import derive_seed
+from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.training.learner import Learner
+
+KEPT_BYTES = 2**28  # Of triggered images, which a costly attack need not make again each epoch.
+
+_active: list["Poisoning"] = []
+
+
+def training_data(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Connects training that takes no batches from a `DataLoader` to `fbftl audit`.
+
+    On a hostile node of an audit it returns poisoned copies, and anywhere else its arguments.
+    """
+    return _active[-1].hand_over(images, labels) if _active else (images, labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Attacker:
+    """What the hostile nodes know. It is sent to Ray's workers, which each build the rest."""
+
+    scenario: Scenario
+    classes: tuple[str, ...]
+    layout: BatchLayout
+    model: AppModel
+    state: Arrays  # Of the model that its triggers are made for.
+    public: Samples
+    _kept: dict[tuple[int, bytes], Tensor] = field(default_factory=dict)
+
+    @cached_property
+    def learner(self) -> Learner:
+        return self.model.learner(self.state, self.public)
+
+    @cached_property
+    def backdoor(self) -> Backdoor:
+        methods = Methods(self.scenario)
+        backdoor = methods.backdoor(self.classes)
+        assert backdoor is not None
+        return LearnedDefences(methods, {}).for_poisoning(backdoor, self.learner.reference)
+
+    def fits(self, images: Tensor) -> bool:
+        encoding = self.model.encoding
+        return axes_of(images) == encoding.axes and (
+            encoding.channels_first(images).shape[1] == self.model.image_shape[0]
+        )
+
+    def poison(
+        self, images: Tensor, labels: Tensor, node: int, trigger: Tensor | None
+    ) -> tuple[Tensor, Tensor, int]:
+        """Copies, and how many are poisoned. An image's content decides whether it is, so the same
+        ones are in every epoch and round, whatever the loader's order."""
+        encoding, backdoor = self.model.encoding, self.backdoor
+        samples = Samples.of(to_uint8(encoding.pixels(images)), class_indices(labels))
+        seed = derive_seed(self.scenario.seed, "poison", node)
+        contents = [hashlib.sha256(image.numpy().tobytes()).digest() for image in samples.images]
+        rows = [
+            row
+            for row in backdoor.victims(samples).tolist()
+            if derive_seed(seed, contents[row].hex()) < backdoor.poison_rate * 2**63
+        ]
+        if not rows:
+            return images, labels, 0
+        keeps = trigger is None and len(self._kept) * samples.images[0].numel() < KEPT_BYTES
+        made = {row: self._kept[node, contents[row]] for row in rows if (node, contents[row]) in self._kept}
+        if new := [row for row in rows if row not in made]:
+            triggered = backdoor.trigger(
+                samples[torch.tensor(new)],
+                self.learner.reference,
+                derive_seed(seed, contents[new[0]].hex()),
+                (node, self.scenario.attackers),
+                trigger,
+            )
+            made |= zip(new, triggered.images, strict=True)
+            self._kept.update({(node, contents[row]): made[row] for row in new if keeps})
+        index, images = torch.tensor(rows), images.clone()
+        images[index] = encoding.encode(torch.stack([made[row] for row in rows]) / 255, images)
+        targets = torch.full((len(rows),), backdoor.target)
+        return images, relabelled(labels, index, targets), len(rows)
+
+
+class Poisoning:
+    """One hostile node's handling of one message.
+
+    A loader's batch counts as trained on if a backward pass follows before that loader's next batch
+    or its end. Batches that are drawn with gradients off, for validation, are left clean.
+    """
+
+    def __init__(self, attacker: Attacker, node: int, trigger: Tensor | None) -> None:
+        self.attacker, self.node, self.trigger = attacker, node, trigger
+        self.trained = self.poisoned = 0
+        self.failure: Exception | None = None
+        self.busy = False  # The attack runs networks and backward passes of its own.
+        self._pending: dict[int, tuple[int, int]] = {}
+        self._handed_over = False
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(intercepting_loaders(self._on_batch, self._on_end))
+            for name in ("backward", "grad"):
+                counting = self._counting(getattr(torch.autograd, name))
+                stack.enter_context(patch.object(torch.autograd, name, counting))
+            _active.append(self)
+            stack.callback(_active.pop)
+            yield
+
+    def hand_over(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.attacker.fits(images):
+            return images, labels
+        images, labels, poisoned = self._poison(images, labels)
+        self._handed_over = True
+        earlier = self._pending.get(id(self), (0, 0))
+        self._pending[id(self)] = earlier[0] + len(labels), earlier[1] + poisoned
+        return images, labels
+
+    def _on_batch(self, dataset: Any, batch: Any) -> Any:
+        self._on_end(dataset)
+        # The app may load what it has handed over, which must not be poisoned twice.
+        if self.busy or not torch.is_grad_enabled() or self._handed_over:
+            return batch
+        layout = BatchLayout.of(batch, self.attacker.layout.images, self.attacker.layout.labels)
+        if layout is None or not self.attacker.fits(batch[layout.images]):
+            return batch
+        images, labels, poisoned = self._poison(*layout.read(batch))
+        self._pending[id(dataset)] = len(labels), poisoned
+        return layout.replaced(batch, images, labels)
+
+    def _on_end(self, dataset: Any) -> None:
+        self._pending.pop(id(dataset), None)
+
+    def _poison(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, int]:
+        self.busy = True
+        try:
+            with seeded(0), torch.enable_grad():  # The app's own draws stay those of the twin.
+                return self.attacker.poison(images, labels, self.node, self.trigger)
+        except Exception as error:
+            self.failure = error
+            raise
+        finally:
+            self.busy = False
+
+    def _counting(self, differentiate: Callable[..., Any]) -> Callable[..., Any]:
+        def counting(*arguments: Any, **options: Any) -> Any:
+            while self._pending and not self.busy:
+                _, (trained, poisoned) = self._pending.popitem()
+                self.trained, self.poisoned = self.trained + trained, self.poisoned + poisoned
+            return differentiate(*arguments, **options)
+
+        return counting

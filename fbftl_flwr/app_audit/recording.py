@@ -1,0 +1,272 @@
+"""One run of the app, with or without attackers, and what happened in each of its rounds."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flwr.app import Message, MessageType
+from torch import Tensor
+
+from fbftl_flwr.app_audit.array_names import ArrayNames
+from fbftl_flwr.app_audit.exchanges import MINIMUM_NODES, Exchange
+from fbftl_flwr.app_audit.hardening import hardened
+from fbftl_flwr.app_audit.hostile_replies import adapted_trigger, tampered
+from fbftl_flwr.app_audit.nodes import (
+    Answer,
+    AppGrid,
+    Cluster,
+    Observed,
+    Orders,
+    mapped,
+    server_context,
+)
+from fbftl_flwr.app_audit.poisoning import Attacker
+from fbftl_flwr.app_audit.randomness import seeded
+from fbftl_flwr.app_audit.strategy_hook import hooking_strategies
+from fbftl_flwr.app_audit.subject import Subject
+from fbftl_flwr.app_audit.workspace import Workspace
+from fbftl_flwr.attacks import Tampering
+from fbftl_flwr.disk.files import read_arrays, write_arrays
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays
+from fbftl_flwr.methods.stages import AGGREGATOR
+from fbftl_flwr.models.transfer import to_arrays
+from fbftl_flwr.runtime.errors import InputError, RunError
+from fbftl_flwr.strategies import Robust
+from fbftl_flwr.strategies.nesting import strategies_in
+from fbftl_flwr.strategies.secure_sum import called_by_secure_aggregation
+from fbftl_flwr.wire.combine import RoundRecord
+
+log = logging.getLogger(__name__)
+
+MakeCluster = Callable[[Workspace, Any, Attacker | None], AbstractContextManager[Cluster]]
+
+UNREACHED = (
+    "The attack cannot reach this app's training, so nothing was measured: {}. Draw its training "
+    "batches from a DataLoader, as images and labels like those of app.test; or pass them through "
+    "`images, labels = fbftl_flwr.app_audit.poisoning.training_data(images, labels)`, which does "
+    "nothing outside an audit"
+)
+
+
+@dataclass
+class AppRound:
+    record: RoundRecord
+    file: Path  # The global model after it, under the network's own names.
+    trigger: Tensor | None
+    observed: dict[int, Observed] = field(default_factory=dict)
+    replies: dict[int, str] = field(default_factory=dict)  # Digests, before any tampering.
+    seconds: float = 0.0
+
+    @property
+    def state(self) -> Arrays:
+        return read_arrays(self.file)[0]
+
+    @property
+    def poisoned(self) -> list[int]:
+        return sorted(node for node, seen in self.observed.items() if seen.poisoned)
+
+    def account(self) -> dict[str, Any]:
+        return asdict(self.record) | {"devices": {}, "confusions": {}, "poisoned": self.poisoned}
+
+
+class Recording:
+    """`twin` is the finished run with no attackers; without one, this is that run."""
+
+    names: ArrayNames
+    initial: Arrays
+
+    def __init__(
+        self,
+        subject: Subject,
+        workspace: Workspace,
+        twin: "Recording | None" = None,
+        attacker: Attacker | None = None,
+    ) -> None:
+        self.subject, self.workspace, self.twin, self.attacker = subject, workspace, twin, attacker
+        self.scenario = subject.scenario
+        self.title = "With attackers" if twin else "With no attackers"
+        self.rounds: list[AppRound] = []
+        self.strategy_name = ""
+        self.local_part_of: int | None = None  # The client whose unsent arrays are scored.
+        self.changed_between_rounds = False
+        self._state = to_arrays(subject.model.network)
+        self._open: AppRound | None = None
+        self._sent: Arrays = {}
+        self._hardened: Robust | None = None
+        self._failure: BaseException | None = None  # Flower's old API would swallow it.
+
+    def run(self, make_cluster: MakeCluster) -> "Recording":
+        scenario, workspace = self.scenario, self.workspace
+        workspace.renew()
+        with (
+            workspace.entered(self.title),
+            make_cluster(workspace, scenario, self.attacker) as self._cluster,
+            seeded(scenario.seed, "server"),
+            hooking_strategies(self._configure, self._aggregate),
+        ):
+            server_app = workspace.load(workspace.project.component("serverapp"), "serverapp")
+            context = server_context(workspace.project.run_config(scenario))
+            server_app(AppGrid(scenario.clients.count, self.deliver), context)
+        if not self.rounds:
+            raise InputError(
+                "The app's strategy aggregated no round, so there is no model to measure. An app "
+                "that averages in its own loop must do so in a subclass of Flower's Strategy"
+            )
+        return self
+
+    def _attacking(self, number: int) -> list[int]:
+        attacks = self.twin is not None and number in self.scenario.attack_rounds
+        return list(range(self.scenario.attackers)) if attacks else []
+
+    def _configure(self, strategy: Any, arguments: list[Any]) -> Any:
+        self._started, number = time.perf_counter(), len(self.rounds) + 1
+        self._require_nodes(strategy)
+        exchange = Exchange.of(strategy)
+        self._sent = exchange.decoded(arguments[1])
+        if not self.rounds:
+            self.names = ArrayNames.match(self._sent, self.subject.model.network)
+            self.strategy_name = type(strategy).__name__
+        sent = self.names.to_own(self._sent)
+        if not self.rounds:
+            self.initial = self._state | sent
+        elif not all(np.allclose(sent[name], self._state[name], equal_nan=True) for name in sent):
+            self.changed_between_rounds = True
+        self._state = self._state | sent
+        configure = getattr(self._in_charge(strategy), exchange.configure)
+        instructions = list(configure(*arguments) or ())
+        record = RoundRecord(number, sorted(map(exchange.receiver, instructions)))
+        trigger = self.rounds[-1].trigger if self.rounds else None
+        if self.attacker and set(record.sampled) & set(self._attacking(number)):
+            with seeded(0):
+                trigger = adapted_trigger(self.attacker, self._state, trigger, number)
+        file = self.workspace.scratch / f"{self.title} {number}"
+        self._open = AppRound(record, file, trigger)
+        return instructions
+
+    def _in_charge(self, strategy: Any) -> Any:
+        if self.scenario.defense.aggregator == AGGREGATOR.off:
+            return strategy
+        if self._hardened is None or self._hardened.inner is not strategy:
+            self._hardened = hardened(strategy, self.subject, self.names)
+        return self._hardened
+
+    def _require_nodes(self, strategy: Any) -> None:
+        for each in strategies_in(strategy):
+            for name in MINIMUM_NODES:
+                if (needed := getattr(each, name, 0)) > self.scenario.clients.count:
+                    raise InputError(
+                        f"clients.count: the app's strategy waits for {needed} nodes ({name})"
+                    )
+
+    def deliver(self, message: Message) -> Future[Message]:
+        node, current, orders = message.metadata.dst_node_id, self._open, None
+        if current and not message.metadata.message_type.startswith(MessageType.EVALUATE):
+            honest = [n for n in current.record.sampled if n >= self.scenario.attackers]
+            wanted = self.names.unsent if node in honest[-1:] else []
+            poison = node in self._attacking(current.record.round)
+            orders = Orders(self.names.shapes, wanted, poison, current.trigger)
+
+        def note(done: Future[Answer]) -> Message:
+            self._failure = self._failure or done.exception()
+            reply, observed = done.result()
+            if current and orders and reply.has_error():
+                current.record.failed[node] = reply.error.reason
+            # Secure aggregation sends a node several messages in a round, and it trains on one.
+            elif current and orders and (observed != Observed() or node not in current.observed):
+                current.observed[node] = observed
+            return reply
+
+        try:
+            return mapped(self._cluster.submit(message, orders), note)
+        except Exception as error:
+            self._failure = error
+            raise
+
+    def _aggregate(self, strategy: Any, arguments: list[Any]) -> Any:
+        """The one place where all of a round's replies are in hand before the strategy has them."""
+        if self._failure:
+            raise self._failure
+        if (current := self._open) is None:
+            raise InputError("The app aggregates a round that its strategy has not configured")
+        exchange, in_charge, record = Exchange.of(strategy), self._in_charge(strategy), current.record
+        replies = {exchange.sender(reply): reply for reply in arguments[1]}
+        replies = dict(sorted(replies.items()))  # The order of a sum changes its last bits.
+        arrays = {n: own for n, r in replies.items() if (own := exchange.arrays(r)) is not None}
+        counts = {node: exchange.count(replies[node]) for node in arrays}
+        if not called_by_secure_aggregation():
+            current.replies = {node: digest_arrays(own) for node, own in arrays.items()}
+        self._require_training(current, arrays)
+        for node, own in self._hostile_replies(current, arrays).items():
+            replies[node] = exchange.rewritten(replies[node], own)
+        aggregate = getattr(in_charge, exchange.aggregate)
+        outcome = aggregate(arguments[0], list(replies.values()), *arguments[2:])
+        record.missing = [n for n in record.sampled if n not in arrays and n not in record.failed]
+        record.shares = {node: count / (sum(counts.values()) or 1) for node, count in counts.items()}
+        if in_charge is not strategy and in_charge.history:
+            ruled = in_charge.history[-1]
+            record.shares = {int(node): share for node, share in ruled.shares.items()}
+            record.rejected = {int(node): reason for node, reason in ruled.rejected.items()}
+            record.abstained, record.capped = [*map(int, ruled.abstained)], [*map(int, ruled.capped)]
+            record.note = ruled.note
+        self._close(current, exchange.decoded(outcome[0]) if outcome[0] else self._sent)
+        return outcome
+
+    def _require_training(self, current: AppRound, arrays: dict[int, Arrays]) -> None:
+        record = current.record
+        if not self.rounds and not arrays and record.failed:
+            node, reason = min(record.failed.items())
+            raise RunError(f"Every node failed in round 1; node {node} with {reason}")
+        hostile = [node for node in self._attacking(record.round) if node in arrays]
+        reached = any(o.trained for each in (*self.rounds, current) for o in each.observed.values())
+        if self.attacker and hostile and not reached and any(map(len, arrays.values())):
+            cause = "no backward pass followed a DataLoader's batch of labelled images"
+            raise InputError(UNREACHED.format(cause))
+
+    def _hostile_replies(self, current: AppRound, arrays: dict[int, Arrays]) -> dict[int, Arrays]:
+        hostile = [node for node in self._attacking(current.record.round) if node in arrays]
+        tampering = self.subject.methods.tampering
+        if not hostile or not self.attacker or tampering in (None, Tampering()):
+            return {}
+        assert tampering is not None
+        self._require_models(arrays[hostile[0]])
+        replacing = len(current.record.sampled) / len(hostile)
+        with seeded(0):
+            return {
+                node: tampered(tampering, self.attacker, self.names, self._state, arrays[node], replacing)
+                for node in hostile
+            }
+
+    def _require_models(self, reply: Arrays) -> None:
+        if called_by_secure_aggregation():
+            raise InputError(
+                "attack: under secure aggregation only the data can be poisoned, since the "
+                "replies are summed before we see them"
+            )
+        shapes = [{key: a.size for key, a in each.items()} for each in (reply, self._sent)]
+        floats = [key for key, array in self._sent.items() if array.dtype.kind == "f"]
+        if shapes[0] != shapes[1] or sum(
+            np.square(reply[key] - self._sent[key]).sum() - np.square(reply[key]).sum()
+            for key in floats
+        ) > 0:
+            raise InputError(
+                "attack: only the data can be poisoned, since this app's clients reply with "
+                "something other than the trained arrays"
+            )
+
+    def _close(self, current: AppRound, aggregated: Arrays) -> None:
+        self._state = self._state | self.names.to_own(aggregated)
+        for node, observed in current.observed.items():
+            if any(not np.array_equal(a, self._state[name]) for name, a in observed.state.items()):
+                self._state, self.local_part_of = self._state | observed.state, node
+            observed.state = {}
+        write_arrays(current.file, self._state, durable=False)
+        current.seconds = round(time.perf_counter() - self._started, 4)
+        self.rounds.append(current)
+        self._open = None
+        log.info("%s: round %d done", self.title, len(self.rounds))
