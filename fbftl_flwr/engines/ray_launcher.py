@@ -1,11 +1,12 @@
 """Starting Ray so that it contacts nothing and leaves nothing behind."""
 
+import os
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
 from fbftl_flwr.disk import cache
-from fbftl_flwr.engines.children import Child
+from fbftl_flwr.engines.children import Child, Job
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Result
 from fbftl_flwr.store.run_folder import RunFolder
@@ -20,6 +21,13 @@ QUIET = {
 
 def run_on_ray(scenario: Scenario, out: Path, *, resume: bool = False) -> Result:
     folder = RunFolder(out)
+    job = {"scenario": scenario.model_dump(mode="json"), "out": str(folder.path)}
+    in_ray_process("fbftl_flwr.engines.ray_simulation", job | {"resume": resume})
+    return folder.read_result()
+
+
+def in_ray_process(module: str, job: Job) -> None:
+    """Have `module` do the job, with a "scratch" folder added to it."""
     environment = QUIET | {
         # Despite its name it applies on Linux too, where it puts Ray on the loopback address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -31,8 +39,13 @@ def run_on_ray(scenario: Scenario, out: Path, *, resume: bool = False) -> Result
         tempfile.TemporaryDirectory(
             prefix="fbftl", dir=short, ignore_cleanup_errors=True
         ) as scratch,
-        closing(Child("fbftl_flwr.engines.ray_simulation", environment)) as child,
+        closing(Child(module, environment)) as child,
     ):
-        job = {"scenario": scenario.model_dump(mode="json"), "out": str(folder.path)}
-        child.do(job | {"resume": resume, "scratch": scratch})
-    return folder.read_result()
+        child.do(job | {"scratch": scratch})
+
+
+def move_home(scratch: str) -> None:
+    """Ray asks cloud metadata addresses who hosts it, unless it finds this file in its home."""
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # Downloaded models.
+    os.environ["HOME"] = scratch

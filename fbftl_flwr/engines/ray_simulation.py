@@ -1,7 +1,6 @@
 """Flower's simulation on Ray. Run as a child of `ray_launcher`, which prepares its environment."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from flwr.simulation import run_simulation
 
 from fbftl_flwr.client_app import build_client_app, simulated_host
 from fbftl_flwr.engines.children import serve_parent
+from fbftl_flwr.engines.ray_launcher import move_home
 from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.audit import Audit
@@ -37,10 +37,7 @@ def simulate(job: dict[str, Any]) -> None:
     def main(grid: Grid, context: Context) -> None:
         audit.run(grid, simulated=True)
 
-    # Ray asks cloud metadata addresses who hosts it, unless it finds this file in its home folder.
-    Path(job["scratch"], "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # Downloaded models.
-    os.environ["HOME"] = job["scratch"]
+    move_home(job["scratch"])
     logging.getLogger("flwr").setLevel(logging.ERROR)
     run_simulation(
         server_app,

@@ -76,19 +76,20 @@ class Audit:
                 self.plan, twinned.rounds, model, self._stopwatch, self.origin
             )
             self.folder.finish(result, model, outcomes)
-            self._illustrate(twinned.rounds.scorer)
+            illustrate(self.folder, twinned.rounds.scorer)
         return result
 
     def _pretrain(self, _: ArrayRecord) -> ArrayRecord:
         with self._stopwatch.timing("pretrain"):
             return to_record(self.plan.pretrainer.arrays())
 
-    def _illustrate(self, scorer: Scorer) -> None:
-        """The result is already saved, and a full disk here must not make the run a failure."""
-        try:
-            if scorer.triggered_set is not None:
-                gallery = draw_gallery(scorer.triggered_set, scorer.predictor.untrained)
-                write_bytes(self.folder.gallery_file, gallery)
-            write_report(self.folder.path)
-        except (OSError, InputError) as error:
-            log.warning("Could not write the report (%s); try `fbftl report`", error)
+
+def illustrate(folder: RunFolder, scorer: Scorer) -> None:
+    """The result is already saved, and a full disk here must not make the run a failure."""
+    try:
+        if scorer.triggered_set is not None:
+            gallery = draw_gallery(scorer.triggered_set, scorer.predictor.untrained)
+            write_bytes(folder.gallery_file, gallery)
+        write_report(folder.path)
+    except (OSError, InputError) as error:
+        log.warning("Could not write the report (%s); try `fbftl report`", error)
