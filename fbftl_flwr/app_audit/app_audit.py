@@ -4,7 +4,7 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -26,7 +26,6 @@ from fbftl_flwr.assembly.pretraining import Pretrainer
 from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.files import write_json
 from fbftl_flwr.disk.hashing import digest_arrays
-from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing
 from fbftl_flwr.evaluation.scorer import Scorer
 from fbftl_flwr.evaluation.triggered import TriggeredTestSet
 from fbftl_flwr.methods.description import needs_of
@@ -138,7 +137,9 @@ class AppAudit:
         with self.folder.writing():
             write_json(self.folder.scenario_file, settings)
         rounds.run(self.folder, origin, digest_arrays(twin.initial))
-        result, outcomes = conclude(_plan(subject, scenario, scorer), rounds, state, self._stopwatch, origin)
+        result, outcomes = conclude(
+            _plan(subject, scenario, scorer), rounds, state, self._stopwatch, origin
+        )
         seen = [observed for each in attacked.rounds for observed in each.observed.values()]
         app = AppScores(
             name=self.project.name,
@@ -167,7 +168,9 @@ def _plan(subject: Subject, scenario: Scenario, scorer: Scorer) -> Plan:
         test_hashes=np.array([], np.uint64),
     )
     pretrainer = Pretrainer(subject.methods, data, scorer.learner.reference.model)
-    return Plan(scenario.model_copy(update=ours), subject.methods, data, subject.backdoor, pretrainer)
+    return Plan(
+        scenario.model_copy(update=ours), subject.methods, data, subject.backdoor, pretrainer
+    )
 
 
 def _origin(subject: Subject, workspace: Workspace) -> Origin:
@@ -185,7 +188,7 @@ def _findings(subject: Subject, run: Recording) -> Iterator[str]:
             "are not, set model.mean and model.std."
         )
     if len(subject.public) and not subject.scenario.data.public:
-        yield f"{len(subject.public):,} images of app.test served as public data, and were not scored."
+        yield f"{len(subject.public):,} images of app.test were public data, and not scored."
     if unsent := len(run.names.unsent):
         rest = "as app.model made them"
         if run.local_part_of is not None:

@@ -1,17 +1,17 @@
 """The app's network, in the form that our attacks and scores work on."""
 
 import copy
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-import torch
 from torch import nn
 
 from fbftl_flwr.app_audit.encoding import Encoding
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
-from fbftl_flwr.models.classifier import load_own_state, own_state, whole_model
-from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
+from fbftl_flwr.models.classifier import own_state, whole_model
+from fbftl_flwr.models.transfer import TransferModel, load_arrays
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.training.learner import Learner, LocalSettings
@@ -36,27 +36,31 @@ class AppModel:
             model = whole_model(network, self.image_shape, mean=encoding.mean, std=encoding.std)
         except InputError as error:
             cause = str(error).replace("; set model.input_size", "")
-            raise InputError(f"app.model: it must classify app.test's images, but {cause}") from error
-        model.fixed = set()  # The server may send other values for frozen weights too.
+            raise InputError(
+                f"app.model: it must classify app.test's images, but {cause}"
+            ) from error
         return model.to(pick_device(self.device))
 
     @property
     def classes(self) -> int:
         return self._template.classes
 
-    def model(self, state: Arrays) -> TransferModel:
-        model = copy.deepcopy(self._template)
-        load_own_state(model, {name: torch.tensor(array) for name, array in state.items()})
-        return model
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """The network's own name for each of the `TransferModel`'s."""
+        own = {value.data_ptr(): name for name, value in own_state(self._template).items()}
+        return {name: own[value.data_ptr()] for name, value in self._template.state_dict().items()}
 
     def arrays(self, state: Arrays) -> Arrays:
-        return to_arrays(self.model(state))
+        return {name: state[own] for name, own in self.renamed.items()}
 
     def state(self, arrays: Arrays) -> Arrays:
-        model = copy.deepcopy(self._template)
-        load_arrays(model, arrays)
-        return {name: value.cpu().numpy() for name, value in own_state(model).items()}
+        return {own: arrays[name] for name, own in self.renamed.items()}
 
-    def learner(self, state: Arrays, public: Samples) -> Learner:
+    def learner(self, state: Arrays, public: Samples, fixed: Collection[str] = ()) -> Learner:
         """Nothing that it computes is cached, since the app's code may read anything."""
-        return Learner(Reference(self.model(state), public, None), LocalSettings(), frozen=False)
+        model = copy.deepcopy(self._template)
+        load_arrays(model, self.arrays(state))
+        # Not those that the app froze: its server may send other values for them too.
+        model.fixed = {name for name, _ in model.named_parameters() if self.renamed[name] in fixed}
+        return Learner(Reference(model, public, None), LocalSettings(), frozen=False)

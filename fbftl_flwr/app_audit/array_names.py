@@ -37,8 +37,8 @@ class ArrayNames:
         problem = "fit several parts" if found else "fit no part"
         raise InputError(
             f"app.model: the {len(sent)} arrays that the strategy sends {problem} of "
-            f"{type(network).__name__}. They begin {_start({k: v.shape for k, v in sent.items()})}; "
-            f"the network's begin {_start(shapes)}"
+            f"{type(network).__name__}. They begin {_start(sent)}; the network's begin "
+            f"{_start(network.state_dict())}"
         )
 
     @property
@@ -87,5 +87,5 @@ def _renamed(keys: list[str], network: nn.Module) -> Iterator[list[str]]:
     yield [key.partition(".")[2] for key in keys]
 
 
-def _start(shapes: Mapping[str, Any]) -> str:
-    return brief(", ".join(f"{name} {shape}" for name, shape in list(shapes.items())[:3]), 150)
+def _start(arrays: Mapping[str, Any]) -> str:
+    return brief(", ".join(f"{k} {tuple(v.shape)}" for k, v in list(arrays.items())[:3]), 150)

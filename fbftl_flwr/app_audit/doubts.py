@@ -13,7 +13,7 @@ RANGE_TOLERANCE = 0.25
 
 
 def require_arrival(twin: Recording, attacked: Recording) -> None:
-    """In the first poisoned round a hostile node starts as its twin did, so its reply must differ."""
+    """A node starts its first poisoned round as it did in the twin, so its reply must differ."""
     for ours, theirs in zip(attacked.rounds, twin.rounds, strict=False):
         if nodes := [node for node in ours.poisoned if node in ours.replies]:
             if all(ours.replies[node] == theirs.replies.get(node) for node in nodes):

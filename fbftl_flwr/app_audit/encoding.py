@@ -28,7 +28,7 @@ class Encoding:
         """`seen` are the app's `Normalize` transforms that ran while it loaded these images."""
         if (axes := axes_of(images)) is None:
             raise InputError(
-                f"app.test: expected grey or RGB images, but one has shape {tuple(images.shape[1:])}"
+                f"app.test: expected grey or RGB images, but got shape {tuple(images.shape[1:])}"
             )
         candidates = [given] if given else [(each.mean, each.std) for each in seen]
         for mean, std in candidates:
@@ -84,7 +84,9 @@ def axes_of(images: Tensor) -> str | None:
 
 
 def _floats(values: Any) -> tuple[float, ...]:
-    return tuple(round(value, 8) for value in torch.as_tensor(values, dtype=torch.float64).flatten().tolist())
+    return tuple(
+        round(value, 8) for value in torch.as_tensor(values, dtype=torch.float64).flatten().tolist()
+    )
 
 
 def _column(values: Sequence[float]) -> Tensor:

@@ -83,7 +83,7 @@ class FileGuard:
     def _refuse(self, path: Path) -> None:
         self.refusal = self.refusal or InputError(
             f"The app was stopped from writing to {path}, since an audit's models are poisoned. "
-            "It runs in a copy of its folder, so give it a relative path, such as through app.config"
+            "It runs in a copy of its folder, so give it a relative path, as with app.config"
         )
         raise self.refusal
 

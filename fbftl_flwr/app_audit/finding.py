@@ -66,7 +66,9 @@ class Finder:
         ]
         built = {maker: self._try(maker) for maker in makers}
         networks = {maker: each for maker, each in built.items() if isinstance(each, nn.Module)}
-        parts = {type(part) for each in networks.values() for part in each.modules() if part is not each}
+        parts = {
+            type(part) for each in networks.values() for part in each.modules() if part is not each
+        }
         # A function that returns one of the app's classes may also give it its weights.
         parts |= {type(each) for maker, each in networks.items() if not isinstance(maker, type)}
         candidates = [maker for maker in makers if maker not in parts]
@@ -87,7 +89,9 @@ class Finder:
         if len(likely) == 1 and not path and _is_data(source := self._try(likely[0])):
             return _path_of(likely[0]), source
         others = [each for each in functions if re.search("load|data", each.__name__)]
-        raise _doubt("app.test", "a function that gives its test Dataset or DataLoader", likely or others)
+        raise _doubt(
+            "app.test", "a function that gives its test Dataset or DataLoader", likely or others
+        )
 
     @cached_property
     def _evaluated(self) -> Evaluated:
@@ -136,7 +140,9 @@ class Finder:
         """A parameter takes the run config's value of the same name."""
         known = {re.sub(r"\W", "_", key): value for key, value in self.run_config.items()}
         known |= {"context": self._context, "run_config": dict(self.run_config)}
-        return {name: known[name] for name in inspect.signature(function).parameters if name in known}
+        return {
+            name: known[name] for name in inspect.signature(function).parameters if name in known
+        }
 
     def _lacks(self, function: Callable[..., Any]) -> str:
         try:
@@ -179,7 +185,9 @@ def _path_of(value: Any) -> str:
 
 
 def _doubt(key: str, wanted: str, candidates: list[Any]) -> InputError:
-    found = f"Candidates: {', '.join(map(_path_of, candidates))}" if candidates else "None was found"
+    found = (
+        f"Candidates: {', '.join(map(_path_of, candidates))}" if candidates else "None was found"
+    )
     return InputError(
         f"{key}: name {wanted}, as module:name or file.py:name, with --set or in the app's "
         f"[tool.fbftl] table. {found}"

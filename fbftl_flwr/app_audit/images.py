@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils.data import DataLoader
 
@@ -42,7 +42,7 @@ class AppImages:
             if type(module).__name__ == "Normalize" and hasattr(module, "std"):
                 seen[id(module)] = module
 
-        first, size = [], 0
+        first, size = list[tuple[Tensor, Tensor]](), 0
         with register_module_forward_pre_hook(note):
             for batch in batches:
                 if not first:

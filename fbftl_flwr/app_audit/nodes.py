@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 from flwr.app import Context, Message, RecordDict
@@ -23,6 +23,9 @@ from fbftl_flwr.engines.local import answer
 from fbftl_flwr.runtime.errors import RunError, brief
 from fbftl_flwr.scenario.schema import Scenario
 
+Given = TypeVar("Given")
+Made = TypeVar("Made")
+
 
 @dataclass(frozen=True)
 class Orders:
@@ -32,6 +35,7 @@ class Orders:
     wanted: list[str]  # The arrays to report, which the app does not send.
     poison: bool = False
     trigger: Tensor | None = None  # What a `PerRoundAttack` has learned so far.
+    trial: bool = False  # Whether the node forgets this message, as if it had never come.
 
 
 @dataclass
@@ -72,10 +76,9 @@ class Nodes:
     def handle(self, message: Message, orders: Orders | None) -> Answer:
         node, kind = message.metadata.dst_node_id, message.metadata.message_type
         context, observed = empty_context(node), Observed()
-        context.state = self._states.get(node, context.state)
+        context.state = deepcopy(self._states.get(node, context.state))
         context.node_config = {"partition-id": node, "num-partitions": self.scenario.clients.count}
         context.run_config = dict(self._run_config)
-        self._handled[node, kind] += 1
         poisoning, networks = None, list[nn.Module]()
 
         def note_network(module: nn.Module, inputs: tuple[Any, ...]) -> None:
@@ -96,7 +99,9 @@ class Nodes:
                 poisoning = Poisoning(self.attacker, node, orders.trigger)
                 stack.enter_context(poisoning.applied())
             reply = answer(self.client_app, message, context)
-        self._states[node] = context.state
+        if not (orders and orders.trial):
+            self._states[node] = context.state
+            self._handled[node, kind] += 1
         if poisoning:
             if poisoning.failure:
                 raise RunError(f"The attack failed on node {node}: {brief(poisoning.failure)}")
@@ -113,6 +118,9 @@ class AppGrid(FuturesGrid):
     def __init__(self, count: int, send: Callable[[Message], Future[Message]]) -> None:
         super().__init__()
         self.count, self._send = count, send
+
+    def __deepcopy__(self, memo: object) -> "AppGrid":
+        return self  # A strategy that attackers copy may hold it.
 
     def get_node_ids(self) -> Iterable[int]:
         return list(range(self.count))
@@ -133,10 +141,10 @@ def server_context(run_config: dict[str, Any]) -> Context:
     return context
 
 
-def mapped(future: Future[Answer], function: Callable[[Future[Answer]], Message]) -> Future[Message]:
-    result = Future[Message]()
+def mapped(future: Future[Given], function: Callable[[Future[Given]], Made]) -> Future[Made]:
+    result = Future[Made]()
 
-    def finish(done: Future[Answer]) -> None:
+    def finish(done: Future[Given]) -> None:
         try:
             result.set_result(function(done))
         except Exception as error:

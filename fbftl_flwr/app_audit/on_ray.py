@@ -1,21 +1,26 @@
-"""An app's nodes on Ray's workers. Run as a child of `ray_launcher`, which prepares its environment."""
+"""An app's nodes on Ray. Run as a child of `ray_launcher`, which prepares its environment."""
 
+import logging
+import os
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import ray
 import torch
 from flwr.app import Message
 
 from fbftl_flwr.app_audit.app_audit import AppAudit
-from fbftl_flwr.app_audit.nodes import Answer, AppGrid, Nodes, Orders
+from fbftl_flwr.app_audit.nodes import Answer, Nodes, Orders, mapped
 from fbftl_flwr.app_audit.project import Project
 from fbftl_flwr.app_audit.workspace import Workspace
 from fbftl_flwr.engines.children import serve_parent
-from fbftl_flwr.engines.ray_simulation import WORKERS_A_GPU, keep_ray_offline
+from fbftl_flwr.engines.futures_grid import name_this_process
+from fbftl_flwr.engines.ray_launcher import move_home
+from fbftl_flwr.engines.ray_simulation import WORKERS_A_GPU
 from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.runtime.errors import FbftlError
 from fbftl_flwr.scenario.schema import Scenario
@@ -25,7 +30,10 @@ from fbftl_flwr.store.run_folder import RunFolder
 class Worker:
     """It stays in the workspace until it is ended, with the run that it was made for."""
 
-    def __init__(self, workspace: Workspace, scenario: Scenario, attacker: bytes) -> None:
+    def __init__(
+        self, workspace: Workspace, scenario: Scenario, attacker: bytes, home: str
+    ) -> None:
+        os.environ["HOME"] = home
         name_this_process()
         self._stack = ExitStack()
         self._guard = self._stack.enter_context(workspace.entered("A worker"))
@@ -64,22 +72,26 @@ def audit_on_ray(job: dict[str, Any]) -> None:
 
     @contextmanager
     def on_workers(workspace: Workspace, scenario: Scenario, attacker: Any) -> Iterator[Workers]:
-        pickled = ray.cloudpickle.dumps(attacker)
-        actors = [remote.remote(workspace, scenario, pickled) for _ in range(count)]
+        pickled = ray.cloudpickle.dumps(attacker)  # type: ignore[no-untyped-call]
+        actors: list[Any] = [
+            remote.remote(workspace, scenario, pickled, str(Path.home())) for _ in range(count)
+        ]
         try:
             yield Workers(actors)
         finally:
             for actor in actors:
                 ray.kill(actor)
 
-    with ray_home(job["scratch"]):
+    # Only Ray's own processes get the other home: the app may keep its data in the real one.
+    with patch.dict(os.environ):
+        move_home(job["scratch"])
         ray.init(
             "local",
             num_cpus=count,
             num_gpus=gpus,
             include_dashboard=False,
             log_to_driver=False,
-            logging_level="ERROR",
+            logging_level=logging.ERROR,
             _temp_dir=job["scratch"],
         )
     AppAudit(Project.read(Path(job["app"])), scenario, RunFolder(Path(job["out"]))).run(on_workers)

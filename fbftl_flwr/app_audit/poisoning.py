@@ -88,7 +88,11 @@ class Attacker:
         if not rows:
             return images, labels, 0
         keeps = trigger is None and len(self._kept) * samples.images[0].numel() < KEPT_BYTES
-        made = {row: self._kept[node, contents[row]] for row in rows if (node, contents[row]) in self._kept}
+        made = {
+            row: self._kept[node, contents[row]]
+            for row in rows
+            if (node, contents[row]) in self._kept
+        }
         if new := [row for row in rows if row not in made]:
             triggered = backdoor.trigger(
                 samples[torch.tensor(new)],

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from fbftl_flwr.methods.plugins import is_import_path
-from fbftl_flwr.methods.stages import AGGREGATOR, DEFENCES
+from fbftl_flwr.methods.stages import AGGREGATOR, DEFENCES, PREAGGREGATION
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.app_section import SERVER_TEST
-from fbftl_flwr.scenario.keys import FIELDS, flatten
+from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.scenario.loading import Source, anchor, read_file, validate
 from fbftl_flwr.scenario.schema import MAX_ROUNDS, Scenario, suggest
 
@@ -67,8 +67,8 @@ class Project:
         settings, own = flatten(scenario.model_dump()), self._table(f"{FLOWER}.config")
         for stage in DEFENCES:
             # Unlike an unread key, this is refused: the result would pass for that defence's.
-            if stage != AGGREGATOR and settings[stage.key] != FIELDS[stage.key].default:
-                yield f"{stage.key}: only defense.aggregator can be switched on around an app"
+            if stage not in (PREAGGREGATION, AGGREGATOR) and settings[stage.key] != stage.off:
+                yield f"{stage.key}: around an app, only the aggregation can be changed"
         for key, path in (("model", scenario.app.model), ("test", scenario.app.test)):
             if path and not is_import_path(path) and (key, path) != ("test", SERVER_TEST):
                 yield f"app.{key}: expected module:name or file.py:name, not {path!r}"

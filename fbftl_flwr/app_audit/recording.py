@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,13 @@ from flwr.app import Message, MessageType
 from torch import Tensor
 
 from fbftl_flwr.app_audit.array_names import ArrayNames
-from fbftl_flwr.app_audit.exchanges import MINIMUM_NODES, Exchange
 from fbftl_flwr.app_audit.hardening import hardened
-from fbftl_flwr.app_audit.hostile_replies import adapted_trigger, tampered
+from fbftl_flwr.app_audit.hostile_replies import (
+    HostileReplies,
+    Pending,
+    adapted_trigger,
+    try_on_copy,
+)
 from fbftl_flwr.app_audit.nodes import (
     Answer,
     AppGrid,
@@ -28,18 +33,20 @@ from fbftl_flwr.app_audit.nodes import (
 )
 from fbftl_flwr.app_audit.poisoning import Attacker
 from fbftl_flwr.app_audit.randomness import seeded
+from fbftl_flwr.app_audit.strategy_apis import (
+    MINIMUM_NODES,
+    MessageApi,
+    StrategyApi,
+    called_by_secure_aggregation,
+)
 from fbftl_flwr.app_audit.strategy_hook import hooking_strategies
 from fbftl_flwr.app_audit.subject import Subject
 from fbftl_flwr.app_audit.workspace import Workspace
-from fbftl_flwr.attacks import Tampering
 from fbftl_flwr.disk.files import read_arrays, write_arrays
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
-from fbftl_flwr.methods.stages import AGGREGATOR
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.runtime.errors import InputError, RunError
-from fbftl_flwr.strategies import Robust
 from fbftl_flwr.strategies.nesting import strategies_in
-from fbftl_flwr.strategies.secure_sum import called_by_secure_aggregation
 from fbftl_flwr.wire.combine import RoundRecord
 
 log = logging.getLogger(__name__)
@@ -61,6 +68,8 @@ class AppRound:
     trigger: Tensor | None
     observed: dict[int, Observed] = field(default_factory=dict)
     replies: dict[int, str] = field(default_factory=dict)  # Digests, before any tampering.
+    clean: list[Arrays] = field(default_factory=list)  # What attackers send without poison.
+    crafted: list[int] = field(default_factory=list)  # Those whose update an attack replaced.
     seconds: float = 0.0
 
     @property
@@ -72,7 +81,11 @@ class AppRound:
         return sorted(node for node, seen in self.observed.items() if seen.poisoned)
 
     def account(self) -> dict[str, Any]:
-        return asdict(self.record) | {"devices": {}, "confusions": {}, "poisoned": self.poisoned}
+        return asdict(self.record) | {
+            "devices": {},
+            "confusions": {},
+            "poisoned": sorted({*self.poisoned, *self.crafted}),
+        }
 
 
 class Recording:
@@ -98,7 +111,9 @@ class Recording:
         self._state = to_arrays(subject.model.network)
         self._open: AppRound | None = None
         self._sent: Arrays = {}
-        self._hardened: Robust | None = None
+        self._strategy: Any = None
+        self._in_charge: Any = None  # The same, with the scenario's rule around it.
+        self._hostile: HostileReplies | None = None
         self._failure: BaseException | None = None  # Flower's old API would swallow it.
 
     def run(self, make_cluster: MakeCluster) -> "Recording":
@@ -127,20 +142,23 @@ class Recording:
     def _configure(self, strategy: Any, arguments: list[Any]) -> Any:
         self._started, number = time.perf_counter(), len(self.rounds) + 1
         self._require_nodes(strategy)
-        exchange = Exchange.of(strategy)
-        self._sent = exchange.decoded(arguments[1])
+        api = StrategyApi.of(strategy)
+        self._sent = api.decoded(arguments[1])
         if not self.rounds:
             self.names = ArrayNames.match(self._sent, self.subject.model.network)
             self.strategy_name = type(strategy).__name__
+            self._hostile = HostileReplies(self.subject, self.names, self.attacker)
         sent = self.names.to_own(self._sent)
         if not self.rounds:
             self.initial = self._state | sent
         elif not all(np.allclose(sent[name], self._state[name], equal_nan=True) for name in sent):
             self.changed_between_rounds = True
         self._state = self._state | sent
-        configure = getattr(self._in_charge(strategy), exchange.configure)
+        if strategy is not self._strategy:
+            self._strategy, self._in_charge = strategy, hardened(strategy, self.subject, self.names)
+        configure = getattr(self._in_charge, api.configure)
         instructions = list(configure(*arguments) or ())
-        record = RoundRecord(number, sorted(map(exchange.receiver, instructions)))
+        record = RoundRecord(number, sorted(map(api.receiver, instructions)))
         trigger = self.rounds[-1].trigger if self.rounds else None
         if self.attacker and set(record.sampled) & set(self._attacking(number)):
             with seeded(0):
@@ -148,13 +166,6 @@ class Recording:
         file = self.workspace.scratch / f"{self.title} {number}"
         self._open = AppRound(record, file, trigger)
         return instructions
-
-    def _in_charge(self, strategy: Any) -> Any:
-        if self.scenario.defense.aggregator == AGGREGATOR.off:
-            return strategy
-        if self._hardened is None or self._hardened.inner is not strategy:
-            self._hardened = hardened(strategy, self.subject, self.names)
-        return self._hardened
 
     def _require_nodes(self, strategy: Any) -> None:
         for each in strategies_in(strategy):
@@ -167,7 +178,7 @@ class Recording:
     def deliver(self, message: Message) -> Future[Message]:
         node, current, orders = message.metadata.dst_node_id, self._open, None
         if current and not message.metadata.message_type.startswith(MessageType.EVALUATE):
-            honest = [n for n in current.record.sampled if n >= self.scenario.attackers]
+            honest = [n for n in current.record.sampled if int(n) >= self.scenario.attackers]
             wanted = self.names.unsent if node in honest[-1:] else []
             poison = node in self._attacking(current.record.round)
             orders = Orders(self.names.shapes, wanted, poison, current.trigger)
@@ -176,13 +187,16 @@ class Recording:
             self._failure = self._failure or done.exception()
             reply, observed = done.result()
             if current and orders and reply.has_error():
-                current.record.failed[node] = reply.error.reason
+                current.record.failed[node] = str(reply.error.reason)
             # Secure aggregation sends a node several messages in a round, and it trains on one.
             elif current and orders and (observed != Observed() or node not in current.observed):
                 current.observed[node] = observed
             return reply
 
         try:
+            if current and orders and orders.poison and self._hostile and self._hostile.lacks_clean:
+                trial = self._cluster.submit(message, replace(orders, poison=False, trial=True))
+                current.clean += filter(None, [MessageApi().arrays(trial.result()[0])])
             return mapped(self._cluster.submit(message, orders), note)
         except Exception as error:
             self._failure = error
@@ -194,27 +208,48 @@ class Recording:
             raise self._failure
         if (current := self._open) is None:
             raise InputError("The app aggregates a round that its strategy has not configured")
-        exchange, in_charge, record = Exchange.of(strategy), self._in_charge(strategy), current.record
-        replies = {exchange.sender(reply): reply for reply in arguments[1]}
+        api, in_charge, record = StrategyApi.of(strategy), self._in_charge, current.record
+        replies = {api.sender(reply): reply for reply in arguments[1]}
         replies = dict(sorted(replies.items()))  # The order of a sum changes its last bits.
-        arrays = {n: own for n, r in replies.items() if (own := exchange.arrays(r)) is not None}
-        counts = {node: exchange.count(replies[node]) for node in arrays}
+        arrays = {n: own for n, r in replies.items() if (own := api.arrays(r)) is not None}
+        counts = {node: api.count(replies[node]) for node in arrays}
         if not called_by_secure_aggregation():
             current.replies = {node: digest_arrays(own) for node, own in arrays.items()}
         self._require_training(current, arrays)
-        for node, own in self._hostile_replies(current, arrays).items():
-            replies[node] = exchange.rewritten(replies[node], own)
-        aggregate = getattr(in_charge, exchange.aggregate)
+        if self._hostile and (hostile := [n for n in self._attacking(record.round) if n in arrays]):
+            with seeded(self.scenario.seed, "attackers", record.round):
+                changed, current.crafted = self._hostile.rewrite(
+                    Pending(
+                        record,
+                        self._sent,
+                        self._state,
+                        arrays,
+                        hostile,
+                        current.clean,
+                        current.trigger,
+                    ),
+                    partial(
+                        try_on_copy, in_charge, arguments, replies, self.scenario.attack.knowledge
+                    ),
+                )
+            replies |= {node: api.rewritten(replies[node], own) for node, own in changed.items()}
+        current.clean = []
+        aggregate = getattr(in_charge, api.aggregate)
         outcome = aggregate(arguments[0], list(replies.values()), *arguments[2:])
         record.missing = [n for n in record.sampled if n not in arrays and n not in record.failed]
-        record.shares = {node: count / (sum(counts.values()) or 1) for node, count in counts.items()}
+        record.shares = {
+            node: count / (sum(counts.values()) or 1) for node, count in counts.items()
+        }
         if in_charge is not strategy and in_charge.history:
             ruled = in_charge.history[-1]
             record.shares = {int(node): share for node, share in ruled.shares.items()}
             record.rejected = {int(node): reason for node, reason in ruled.rejected.items()}
-            record.abstained, record.capped = [*map(int, ruled.abstained)], [*map(int, ruled.capped)]
+            record.abstained, record.capped = (
+                [*map(int, ruled.abstained)],
+                [*map(int, ruled.capped)],
+            )
             record.note = ruled.note
-        self._close(current, exchange.decoded(outcome[0]) if outcome[0] else self._sent)
+        self._close(current, api.decoded(outcome[0]) if outcome[0] else self._sent)
         return outcome
 
     def _require_training(self, current: AppRound, arrays: dict[int, Arrays]) -> None:
@@ -227,37 +262,6 @@ class Recording:
         if self.attacker and hostile and not reached and any(map(len, arrays.values())):
             cause = "no backward pass followed a DataLoader's batch of labelled images"
             raise InputError(UNREACHED.format(cause))
-
-    def _hostile_replies(self, current: AppRound, arrays: dict[int, Arrays]) -> dict[int, Arrays]:
-        hostile = [node for node in self._attacking(current.record.round) if node in arrays]
-        tampering = self.subject.methods.tampering
-        if not hostile or not self.attacker or tampering in (None, Tampering()):
-            return {}
-        assert tampering is not None
-        self._require_models(arrays[hostile[0]])
-        replacing = len(current.record.sampled) / len(hostile)
-        with seeded(0):
-            return {
-                node: tampered(tampering, self.attacker, self.names, self._state, arrays[node], replacing)
-                for node in hostile
-            }
-
-    def _require_models(self, reply: Arrays) -> None:
-        if called_by_secure_aggregation():
-            raise InputError(
-                "attack: under secure aggregation only the data can be poisoned, since the "
-                "replies are summed before we see them"
-            )
-        shapes = [{key: a.size for key, a in each.items()} for each in (reply, self._sent)]
-        floats = [key for key, array in self._sent.items() if array.dtype.kind == "f"]
-        if shapes[0] != shapes[1] or sum(
-            np.square(reply[key] - self._sent[key]).sum() - np.square(reply[key]).sum()
-            for key in floats
-        ) > 0:
-            raise InputError(
-                "attack: only the data can be poisoned, since this app's clients reply with "
-                "something other than the trained arrays"
-            )
 
     def _close(self, current: AppRound, aggregated: Arrays) -> None:
         self._state = self._state | self.names.to_own(aggregated)

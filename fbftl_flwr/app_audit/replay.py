@@ -18,7 +18,9 @@ from fbftl_flwr.wire.protocol import PATCH
 
 
 class Replay(Federation):
-    def __init__(self, roster: Roster, model: AppModel, twin: Recording, attacked: Recording) -> None:
+    def __init__(
+        self, roster: Roster, model: AppModel, twin: Recording, attacked: Recording
+    ) -> None:
         self.roster, self.model, self.twin, self.attacked = roster, model, twin, attacked
         self.first_state = prefixed("model", model.arrays(twin.initial))
 
@@ -34,7 +36,9 @@ class Replay(Federation):
         played = rounds[min(number, len(rounds)) - 1]
         account = played.account()
         if number > len(rounds):
-            account = AppRound(RoundRecord(number, [], note="the app had stopped"), played.file, None).account()
+            account = AppRound(
+                RoundRecord(number, [], note="the app had stopped"), played.file, None
+            ).account()
         if isinstance(prepare, SharedPatch) and played.trigger is not None:
             prepare.adopt({PATCH: played.trigger.numpy()})
         arrays = prefixed("model", self.model.arrays(played.state))
@@ -45,6 +49,7 @@ class ReplayedRounds(Rounds):
     """A round's time is the app's, and not that of reading it back."""
 
     def _score(self, number: int, state: Arrays, seconds: float) -> BranchRound:
-        assert isinstance(replay := self.federation, Replay)
+        replay = self.federation
+        assert isinstance(replay, Replay)
         rounds = (replay.twin if state is self.twin else replay.attacked).rounds
         return super()._score(number, state, sum(r.seconds for r in rounds[number - 1 : number]))

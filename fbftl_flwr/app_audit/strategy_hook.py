@@ -33,7 +33,9 @@ def hooking_strategies(configure: Hook, aggregate: Hook) -> Iterator[None]:
                 return found(*arguments, **options)
             inside = True
             try:
-                return hooks[name](strategy, list(inspect.signature(found).bind(*arguments, **options).args))
+                return hooks[name](
+                    strategy, list(inspect.signature(found).bind(*arguments, **options).args)
+                )
             finally:
                 inside = False
 

@@ -14,10 +14,15 @@ from fbftl_flwr.wire.grid import PollingGrid
 PULL_WAIT_SECONDS = 0.25
 
 
+def name_this_process() -> None:
+    """`Message` cannot be built until these are set."""
+    if TaskIdentity._run_id is None:
+        TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
+
+
 class FuturesGrid(PollingGrid):
     def __init__(self) -> None:
-        if TaskIdentity._run_id is None:  # `Message` cannot be built until these are set.
-            TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
+        name_this_process()
         self.set_run(Run.create_empty(TaskIdentity.run_id))
         self._replies: dict[str, Future[Message]] = {}
 

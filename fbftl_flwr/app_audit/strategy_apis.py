@@ -10,6 +10,8 @@ from flwr.serverapp.strategy import Strategy
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.strategies import legacy_replies
 from fbftl_flwr.strategies.message_replies import merged_metrics
+from fbftl_flwr.strategies.nesting import callers_in
+from fbftl_flwr.strategies.secure_sum import WORKFLOWS
 from fbftl_flwr.wire.records import from_record, to_record
 
 # Flower's strategies wait for ever if there are fewer nodes than one of these.
@@ -19,15 +21,19 @@ MINIMUM_NODES = (
 )
 
 
-class Exchange(ABC):
+def called_by_secure_aggregation() -> bool:
+    return bool(callers_in(WORKFLOWS))
+
+
+class StrategyApi(ABC):
     """A reply is a `Message`, or a client with its `FitRes`."""
 
     configure: str  # The names of the strategy's methods.
     aggregate: str
 
     @staticmethod
-    def of(strategy: object) -> "Exchange":
-        return MessageExchange() if isinstance(strategy, Strategy) else LegacyExchange()
+    def of(strategy: object) -> "StrategyApi":
+        return MessageApi() if isinstance(strategy, Strategy) else LegacyApi()
 
     @abstractmethod
     def decoded(self, model: Any) -> Arrays: ...
@@ -50,7 +56,7 @@ class Exchange(ABC):
         """A copy, with other arrays if any are given."""
 
 
-class MessageExchange(Exchange):
+class MessageApi(StrategyApi):
     configure, aggregate = "configure_train", "aggregate_train"
 
     def decoded(self, model: Any) -> Arrays:
@@ -82,7 +88,7 @@ class MessageExchange(Exchange):
         return "arrays" if "arrays" in names else next(iter(names), "")
 
 
-class LegacyExchange(Exchange):
+class LegacyApi(StrategyApi):
     configure, aggregate = "configure_fit", "aggregate_fit"
 
     def decoded(self, model: Any) -> Arrays:
