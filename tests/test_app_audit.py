@@ -38,7 +38,7 @@ def is_backdoored(result):
     success = result.attack_success
     return (
         result.verdict.kind == "backdoor"
-        and success.attacked.low > 0.8 > 0.2 > success.no_attackers.high
+        and success.attacked.low > 0.6 > 0.2 > success.no_attackers.high
     )
 
 

@@ -14,7 +14,8 @@ from fbftl_flwr.app_audit.poisoning import Attacker
 from fbftl_flwr.app_audit.strategy_apis import StrategyApi, called_by_secure_aggregation
 from fbftl_flwr.app_audit.subject import Subject
 from fbftl_flwr.attacks import AttackContext, PerRoundAttack, Tampering
-from fbftl_flwr.attacks.updates.goals import ModelGoal
+from fbftl_flwr.attacks.updates import Goal
+from fbftl_flwr.attacks.updates.goals import AccuracyGoal, BackdoorGoal
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.runtime.errors import InputError
@@ -118,8 +119,7 @@ class HostileReplies:
             pending.clean,
         )
         new = {int(node): own for node, own in crafted.items()}
-        acted = [n for n in new if (exchange.update(new[n]) != exchange.update(replies[n])).any()]
-        return changed | new, acted
+        return changed | new, list(new)
 
     def _tampered(self, pending: Pending, node: int) -> Arrays:
         """The app's optimiser is its own, so Neurotoxin's mask is laid over the finished update,
@@ -135,19 +135,20 @@ class HostileReplies:
         scaled = self.tampering.scaled(learner, before, after, replacing)
         return self.names.to_sent(trained | model.state(scaled), reply)
 
-    def _goal(self, learner: Learner, trigger: Tensor | None) -> ModelGoal | None:
-        images, triggered = self.subject.shared, None
+    def _goal(self, learner: Learner, trigger: Tensor | None) -> Goal | None:
+        images = self.subject.shared
         order = derive_rng(self.subject.scenario.seed, "goal").permutation(len(images))
         if not len(images := images[torch.from_numpy(order[:JUDGED_BY_MODEL])]):
             return None
-        if self.attacker:
-            backdoor, reference = self.attacker.backdoor, self.attacker.learner.reference
-            if not len(victims := images[backdoor.victims(images)]):
-                return None
-            stamped = backdoor.trigger(victims, reference, 0, patch=trigger).images
-            wanted = torch.full_like(victims.labels, backdoor.target)
-            triggered = learner.examples(Samples.of(stamped, wanted))
-        return ModelGoal(learner, learner.pretrained, learner.examples(images), triggered)
+        clean = learner.examples(images)
+        if self.attacker is None:
+            return AccuracyGoal(learner, learner.pretrained, clean)
+        backdoor, reference = self.attacker.backdoor, self.attacker.learner.reference
+        if not len(victims := images[backdoor.victims(images)]):
+            return None
+        stamped = backdoor.trigger(victims, reference, 0, patch=trigger).images
+        triggered = Samples.of(stamped, torch.full_like(victims.labels, backdoor.target))
+        return BackdoorGoal(learner, learner.pretrained, clean, learner.examples(triggered))
 
 
 def _fits(reply: Arrays, sent: Arrays) -> bool:
