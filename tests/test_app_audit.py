@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from flwr.app import ConfigRecord, Message, RecordDict
 from safetensors.torch import load_file
 from support.flower_apps import LEGACY, MESSAGES, write_app
 
 from fbftl_flwr import InputError, RunError, load_model, run
 from fbftl_flwr.app_audit.api import audit, default_out
+from fbftl_flwr.engines.local import LocalGrid
 from fbftl_flwr.report.summary import summarise
 from fbftl_flwr.store.run_folder import RunFolder
 
@@ -69,9 +71,11 @@ def test_the_stored_model_is_the_apps_last_and_the_twin_is_the_app_unattacked():
     log = Path("out-a/app.log").read_text().splitlines()
     own = [float(line.split()[1]) for line in log if line.startswith("checksum")]
     states = [load_file(f"out-{name}/model.safetensors") for name in "ba"]
-    assert own == pytest.approx([sum(v.double().sum() for v in s.values()) for s in states], 1e-9)
+    assert own == pytest.approx(
+        [sum(v.double().sum().item() for v in s.values()) for s in states], 1e-9
+    )
     assert own[0] != own[1] and attacked.accuracies.no_attackers == alone.accuracies.attacked
-    assert list(states[0]) != [] and set(states[0]) == {
+    assert set(states[0]) == {
         "body.0.weight",
         "body.0.bias",
         "head.weight",
@@ -103,6 +107,15 @@ DICTS_OF_OWN_SCALE = (
 )
 
 
+def test_scaling_multiplies_the_attackers_update():
+    weights = []
+    for scale in (1, 2, 4):
+        audited(name=scale, **SHORT, **{"attack.scale": scale})
+        weights.append(load_file(f"out-{scale}/model.safetensors")["head.weight"])
+    step = weights[1] - weights[0]
+    assert step.abs().max() > 0.01 and torch.allclose(weights[2] - weights[0], 3 * step, atol=1e-5)
+
+
 def test_dict_batches_one_hot_labels_and_any_normalisation_keep_valid_pixels():
     result = audited(*DICTS_OF_OWN_SCALE)
     assert is_backdoored(result) and not result.faults and not result.warnings
@@ -120,10 +133,10 @@ def test_attacks_that_need_a_model_and_public_images(attack):
 
 @pytest.mark.parametrize("api", [MESSAGES, LEGACY], ids=["messages", "legacy"])
 def test_a_rule_around_the_strategy_turns_scaled_updates_away(api):
-    scaled = {"clients.count": 5, "clients.attackers": 1, "attack.scale": "auto"}
+    scaled = {"clients.count": 5, "clients.attackers": 1, "attack.scale": 3}
     bare = audited(api=api, **scaled)
     ruled = audited(api=api, name="b", **scaled, **{"defense.aggregator": "multi-krum"})
-    assert bare.verdict.kind in ("backdoor", "accuracy-attack")
+    assert bare.attack_success.attacked.rate > 0.9
     assert ruled.aggregation.attackers_turned_away == 1 and ruled.attack_success.attacked.rate < 0.2
 
 
@@ -165,7 +178,9 @@ def test_colluders_with_their_own_knowledge_train_twice_and_nodes_forget_the_tri
 
 
 def test_an_app_that_sends_only_its_head_is_scored_with_its_clients_backbone():
-    fixed = "    torch.manual_seed(5)\n    net = task.Net()\n    net.body.requires_grad_(False)"
+    fixed = (
+        "    task.torch.manual_seed(5)\n    net = task.Net()\n    net.body.requires_grad_(False)"
+    )
     result = audited(
         ("client", "    net = task.Net()", fixed),
         ("client", "part = net", "part = net.head"),
@@ -228,14 +243,25 @@ def test_such_training_can_be_connected():
 
 
 @pytest.mark.parametrize(
-    ("edit", "warning"),
+    ("edits", "warning"),
     [
-        (("task", "net(images), labels", "net(images / 2 + 0.5), labels"), "scales its images"),
-        (("task", "0.02)", "0.02 + __import__('secrets').randbits(20) / 1e9)"), "could not seed"),
+        ([("task", "net(images), labels", "net(images / 2 + 0.5), labels")], "network is fed"),
+        (
+            [
+                (
+                    "task",
+                    "DataLoader(examples(rows)",
+                    "DataLoader(TensorDataset(PIXELS[rows], Y[rows])",
+                ),
+                ("task", "net(images), labels", "net(images * 2 - 1), labels"),
+            ],
+            "its loader gives",
+        ),
+        ([("task", "0.02)", "0.02 + __import__('secrets').randbits(20) / 1e9)")], "could not seed"),
     ],
 )
-def test_a_doubtful_measurement_is_never_an_all_clear(edit, warning):
-    result = audited(edit, **SHORT)
+def test_a_doubtful_measurement_is_never_an_all_clear(edits, warning):
+    result = audited(*edits, **SHORT)
     assert any(warning in each for each in result.warnings) and not result.attack_complete
     assert result.verdict.kind != "no-clear-effect"
 
@@ -283,6 +309,31 @@ def test_a_model_that_was_saved_earlier_is_never_overwritten(place, saving):
     with pytest.raises(InputError, match="stopped from writing"):
         audit(app, None, SETTINGS | SHORT | {"app.config.save-to": to}, out="out")
     assert Path(place).read_bytes() == pickle.dumps("mine")
+
+
+def test_an_installed_app_runs_from_the_copy_and_may_hold_a_plug_in(monkeypatch):
+    app = write_app(("task", "\nassert 'copy' in __file__\n"))
+    (app / "src").mkdir()
+    (app / "reader").rename(app / "src/reader")
+    (app / "inverting.py").write_text(
+        "class Invert:\n    def apply(self, pixels, labels, context):\n        return 1 - pixels\n"
+    )
+    monkeypatch.syspath_prepend(app / "src")
+    plug_in = {"attack.name": "app/inverting.py:Invert"}
+    assert audit(app, None, SETTINGS | SHORT | plug_in, out="out").app.poisoned_trained_on
+
+
+def test_a_local_grid_gives_each_node_its_own_message_and_turns_exceptions_into_replies():
+    def consume(message, context):
+        context.state["kept"] = message.content.pop("config")
+        assert context.node_id != 1, "no data"
+        return Message(message.content, reply_to=message)
+
+    grid, content = LocalGrid(consume, 3), RecordDict({"config": ConfigRecord()})
+    replies = grid.send_and_receive([Message(content, node, "train") for node in range(3)])
+    errors = {each.metadata.src_node_id: each.error for each in replies if each.has_error()}
+    assert list(errors) == [1] and errors[1].code == 2 and "no data" in errors[1].reason
+    assert [len(context.state) for context in grid.contexts.values()] == [1, 0, 1]
 
 
 def test_doubt_about_the_network_lists_candidates_and_the_table_settles_it():

@@ -49,14 +49,12 @@ TRAINED_SHARE = 0.75
 
 
 @contextmanager
-def in_this_process(
-    workspace: Workspace, scenario: Scenario, attacker: Attacker | None
-) -> Iterator[Nodes]:
+def in_this_process(workspace: Workspace, attacker: Attacker | None) -> Iterator[Nodes]:
     """The old API asks each client from its own thread. With one thread, the node that happens to
     fill the app's global caches is the same in both runs."""
     one_thread = property(lambda server: 1, lambda server, value: None)
     with patch.object(Server, "max_workers", one_thread, create=True):
-        yield Nodes(workspace, scenario, attacker)
+        yield Nodes(workspace, attacker)
 
 
 class AppAudit:
@@ -72,7 +70,7 @@ class AppAudit:
             seeded(self.scenario.seed),
         ):
             self.folder.require_usable(resume=False)
-            workspace = Workspace(self.project, Path(scratch).resolve())
+            workspace = Workspace(self.project, Path(scratch).resolve(), self.scenario)
             kept_log = self.folder.path / workspace.log_file.name
             try:
                 result = self._measure(workspace, make_cluster)
@@ -84,7 +82,7 @@ class AppAudit:
 
     def _measure(self, workspace: Workspace, make_cluster: MakeCluster) -> Result:
         with self._stopwatch.timing("pretrain"):
-            subject = Subject.inspect(workspace, self.scenario)
+            subject = Subject.inspect(workspace)
         app, origin = subject.scenario.app, _origin(subject, workspace)
         log.info("Auditing with app.model=%s and app.test=%s", app.model, app.test)
         with self._stopwatch.timing("rounds"):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
+from fbftl_flwr.app_audit.encoding import value_range
 from fbftl_flwr.app_audit.recording import UNREACHED, Recording
 from fbftl_flwr.app_audit.subject import Subject
 from fbftl_flwr.runtime.errors import InputError
@@ -23,18 +24,22 @@ def require_arrival(twin: Recording, attacked: Recording) -> None:
 
 def doubts(subject: Subject, twin: Recording, attacked: Recording) -> Iterator[str]:
     """With any of these, an attack that fails shows nothing."""
-    if ranges := [o.input_range for r in twin.rounds for o in r.observed.values() if o.input_range]:
-        fed = min(low for low, _ in ranges), max(high for _, high in ranges)
-        pixels = subject.test[:1000].pixels(torch.device("cpu"))
-        inputs = subject.images.encoding.encode(pixels, pixels)
-        low, high = inputs.min().item(), inputs.max().item()
-        if max(abs(fed[0] - low), abs(fed[1] - high)) > RANGE_TOLERANCE * (high - low):
+    observed = [each for played in attacked.rounds for each in played.observed.values()]
+    fed = [each.fed for each in observed if each.fed]
+    loaded = [each.loaded for each in observed if each.loaded]
+    pixels = subject.test[:1000].pixels(torch.device("cpu"))
+    low, high = value_range(subject.images.encoding.encode(pixels, pixels))
+    for what, ranges in (("the network is fed", fed), ("its loader gives", loaded)):
+        least, most = (min(min(ranges)), max(map(max, ranges))) if ranges else (low, high)
+        if max(abs(least - low), abs(most - high)) > RANGE_TOLERANCE * (high - low):
             yield (
-                f"In training the network is fed values from {fed[0]:.3g} to {fed[1]:.3g}, but "
-                f"app.test's run from {low:.3g} to {high:.3g}. If the app scales its images after "
-                "loading them, these scores are wrong; app.model must then do that scaling too."
+                f"In training, {what} values from {least:.3g} to {most:.3g}, but app.test's run "
+                f"from {low:.3g} to {high:.3g}. If the app scales its images after loading them, "
+                "these figures are wrong: app.test must give images as its training loader does, "
+                "and app.model must do that scaling."
             )
-    elif twin.names.unsent:
+            break
+    if twin.names.unsent and not fed:
         yield (
             "The app sends only part of the network, and no client was seen to call the whole of "
             "it. The rest is as app.model made it, which may not be as the clients hold it."
@@ -54,9 +59,10 @@ def doubts(subject: Subject, twin: Recording, attacked: Recording) -> Iterator[s
 def _same_until_the_attack(twin: Recording, attacked: Recording) -> bool:
     attackers = attacked.scenario.attackers
     for ours, theirs in zip(attacked.rounds, twin.rounds, strict=False):
+        attacks = ours.record.round in attacked.scenario.attack_rounds
         honest = [{n: d for n, d in r.replies.items() if n >= attackers} for r in (ours, theirs)]
-        if honest[0] != honest[1]:
+        if honest[0] != honest[1] and not (attacks and ours.summed):
             return False
-        if ours.record.round in attacked.scenario.attack_rounds:
+        if attacks:
             break
     return True

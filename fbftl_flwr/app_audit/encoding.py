@@ -75,6 +75,10 @@ class Encoding:
         return (self.own_axes(inputs[0]), *inputs[1:])
 
 
+def value_range(images: Tensor) -> tuple[float, float]:
+    return images.min().item(), images.max().item()
+
+
 def axes_of(images: Tensor) -> str | None:
     if images.ndim == 4 and images.shape[1] in CHANNELS:
         return "chw"

@@ -22,7 +22,6 @@ from fbftl_flwr.app_audit.strategy_hook import hooking_strategies
 from fbftl_flwr.app_audit.workspace import Workspace
 from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scenario.app_section import SERVER_TEST
-from fbftl_flwr.scenario.schema import Scenario
 
 MODEL_NAME = re.compile(r"^((get|load|build|create|make|init\w*)_)\w*(model|net|network)$")
 TEST_NAME = re.compile(r"(?=.*(test|central))(?=.*(load|data|set))")
@@ -43,11 +42,11 @@ class Evaluated:
 class Finder:
     """To be used inside the workspace."""
 
-    def __init__(self, workspace: Workspace, scenario: Scenario) -> None:
-        self.workspace, self.scenario = workspace, scenario
-        self.run_config = workspace.project.run_config(scenario)
-        self.server_app = workspace.load(workspace.project.component("serverapp"), "serverapp")
-        self.nodes = Nodes(workspace, scenario)
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.scenario = workspace, workspace.scenario
+        self.run_config = workspace.run_config
+        self.server_app = workspace.component("serverapp")
+        self.nodes = Nodes(workspace)
 
     def network(self) -> tuple[str, nn.Module]:
         if path := self.scenario.app.model:

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr.aggregators.base import Layout
+from fbftl_flwr.app_audit.app_round import AppRound
 from fbftl_flwr.app_audit.array_names import ArrayNames
 from fbftl_flwr.app_audit.poisoning import Attacker
-from fbftl_flwr.app_audit.strategy_apis import StrategyApi, called_by_secure_aggregation
+from fbftl_flwr.app_audit.strategy_apis import StrategyApi
 from fbftl_flwr.app_audit.subject import Subject
 from fbftl_flwr.attacks import AttackContext, PerRoundAttack, Tampering
 from fbftl_flwr.attacks.updates import Goal
@@ -24,7 +25,6 @@ from fbftl_flwr.server_app.crafting import JUDGED_BY_MODEL
 from fbftl_flwr.strategies import Robust
 from fbftl_flwr.training.learner import Learner
 from fbftl_flwr.wire.collusion import Collusion, Exchange, arrays_probe
-from fbftl_flwr.wire.combine import RoundRecord
 
 
 def adapted_trigger(
@@ -44,13 +44,11 @@ def adapted_trigger(
 class Pending(NamedTuple):
     """A round whose replies are all in, and that the strategy has not yet seen."""
 
-    record: RoundRecord
+    round: AppRound
     sent: Arrays
     state: Arrays  # The whole global model, under the network's own names.
     replies: dict[int, Arrays]
     hostile: list[int]
-    clean: list[Arrays]
-    trigger: Tensor | None
 
 
 def try_on_copy(
@@ -110,13 +108,13 @@ class HostileReplies:
         usable: dict[Any, Arrays] = {
             n: own for n, own in replies.items() if _fits(own, pending.sent)
         }
-        exchange = Exchange(pending.record.round, pending.sent, layout, usable)
+        exchange = Exchange(pending.round.record.round, pending.sent, layout, usable)
         crafted = self.collusion.rewrite(
             exchange,
             arrays_probe(exchange, lambda trial: aggregate(trial) or pending.sent),
             self._memory,
-            lambda: self._goal(learner, pending.trigger),
-            pending.clean,
+            lambda: self._goal(learner, pending.round.trigger),
+            pending.round.clean,
         )
         new = {int(node): own for node, own in crafted.items()}
         return changed | new, list(new)
@@ -131,7 +129,7 @@ class HostileReplies:
         masks = self.tampering.masks(learner, before, learner.examples(self.subject.shared))
         for name, mask in zip(learner.parameter_names, masks, strict=False):
             after[name] = np.where(mask.cpu().numpy(), after[name], before[name])
-        replacing = len(pending.record.sampled) / len(pending.hostile)
+        replacing = len(pending.round.record.sampled) / len(pending.hostile)
         scaled = self.tampering.scaled(learner, before, after, replacing)
         return self.names.to_sent(trained | model.state(scaled), reply)
 
@@ -157,7 +155,7 @@ def _fits(reply: Arrays, sent: Arrays) -> bool:
 
 def _require_models(pending: Pending) -> None:
     refusal = "attack: only this app's data can be poisoned, and not its replies, since {}"
-    if called_by_secure_aggregation():
+    if pending.round.summed:
         raise InputError(refusal.format("secure aggregation hides them"))
     sent, reply = pending.sent, pending.replies[pending.hostile[0]]
     weights = [key for key, array in sent.items() if array.ndim > 1]

@@ -14,6 +14,7 @@ from flwr.app import Context, Message, RecordDict
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from fbftl_flwr.app_audit.encoding import value_range
 from fbftl_flwr.app_audit.poisoning import Attacker, Poisoning
 from fbftl_flwr.app_audit.randomness import seeded
 from fbftl_flwr.app_audit.workspace import Workspace
@@ -21,7 +22,6 @@ from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.engines.futures_grid import FuturesGrid, empty_context
 from fbftl_flwr.engines.local import answer
 from fbftl_flwr.runtime.errors import RunError, brief
-from fbftl_flwr.scenario.schema import Scenario
 
 Given = TypeVar("Given")
 Made = TypeVar("Made")
@@ -42,7 +42,9 @@ class Orders:
 class Observed:
     trained: int = 0
     poisoned: int = 0
-    input_range: tuple[float, float] | None = None  # Of the first batch that the network was fed.
+    # The range of values in the first batch that the network was fed, and that we could poison.
+    fed: tuple[float, float] | None = None
+    loaded: tuple[float, float] | None = None
     state: Arrays = field(default_factory=dict)
 
 
@@ -56,13 +58,11 @@ class Cluster(Protocol):
 class Nodes:
     """Made inside the workspace. The generators are global, so nodes run one at a time."""
 
-    def __init__(
-        self, workspace: Workspace, scenario: Scenario, attacker: Attacker | None = None
-    ) -> None:
-        with seeded(scenario.seed, "client app"):
-            self.client_app = workspace.load(workspace.project.component("clientapp"), "clientapp")
-        self.scenario, self.attacker = scenario, attacker
-        self._run_config = workspace.project.run_config(scenario)
+    def __init__(self, workspace: Workspace, attacker: Attacker | None = None) -> None:
+        self.scenario, self.attacker = workspace.scenario, attacker
+        with seeded(self.scenario.seed, "client app"):
+            self.client_app = workspace.component("clientapp")
+        self._run_config = workspace.run_config
         self._states: dict[int, RecordDict] = {}
         self._handled = Counter[tuple[int, str]]()
         self._lock = threading.Lock()
@@ -89,7 +89,7 @@ class Nodes:
                 hook.remove()
                 networks.append(module)
                 if inputs and isinstance(inputs[0], Tensor) and inputs[0].numel():
-                    observed.input_range = inputs[0].min().item(), inputs[0].max().item()
+                    observed.fed = value_range(inputs[0])
 
         with ExitStack() as stack:
             stack.enter_context(seeded(self.scenario.seed, kind, node, self._handled[node, kind]))
@@ -106,6 +106,7 @@ class Nodes:
             if poisoning.failure:
                 raise RunError(f"The attack failed on node {node}: {brief(poisoning.failure)}")
             observed.trained, observed.poisoned = poisoning.trained, poisoning.poisoned
+            observed.loaded = poisoning.loaded
         if orders and networks:
             state = networks[0].state_dict()
             observed.state = {name: state[name].cpu().numpy().copy() for name in orders.wanted}

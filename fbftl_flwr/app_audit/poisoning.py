@@ -18,7 +18,7 @@ from fbftl_flwr.app_audit.batches import (
     intercepting_loaders,
     relabelled,
 )
-from fbftl_flwr.app_audit.encoding import axes_of
+from fbftl_flwr.app_audit.encoding import axes_of, value_range
 from fbftl_flwr.app_audit.randomness import seeded
 from fbftl_flwr.assembly.learned import LearnedDefences
 from fbftl_flwr.assembly.methods import Methods
@@ -67,6 +67,8 @@ class Attacker:
 
     def fits(self, images: Tensor) -> bool:
         encoding = self.model.encoding
+        if not len(images):  # Poisson sampling, as in Opacus, can draw no image.
+            return False
         return axes_of(images) == encoding.axes and (
             encoding.channels_first(images).shape[1] == self.model.image_shape[0]
         )
@@ -104,7 +106,10 @@ class Attacker:
             made |= zip(new, triggered.images, strict=True)
             self._kept.update({(node, contents[row]): made[row] for row in new if keeps})
         index, images = torch.tensor(rows), images.clone()
-        images[index] = encoding.encode(torch.stack([made[row] for row in rows]) / 255, images)
+        pixels = torch.stack([made[row] for row in rows])
+        # Elsewhere the app's values stay as they are, which may be finer than 8 bits.
+        edited = encoding.own_axes(pixels != samples.images[index]).to(images.device)
+        images[index] = torch.where(edited, encoding.encode(pixels / 255, images), images[index])
         targets = torch.full((len(rows),), backdoor.target)
         return images, relabelled(labels, index, targets), len(rows)
 
@@ -119,6 +124,7 @@ class Poisoning:
     def __init__(self, attacker: Attacker, node: int, trigger: Tensor | None) -> None:
         self.attacker, self.node, self.trigger = attacker, node, trigger
         self.trained = self.poisoned = 0
+        self.loaded: tuple[float, float] | None = None
         self.failure: Exception | None = None
         self.busy = False  # The attack runs networks and backward passes of its own.
         self._pending: dict[int, tuple[int, int]] = {}
@@ -160,7 +166,7 @@ class Poisoning:
         self._pending.pop(id(dataset), None)
 
     def _poison(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, int]:
-        self.busy = True
+        self.busy, self.loaded = True, self.loaded or value_range(images)
         try:
             with seeded(0), torch.enable_grad():  # The app's own draws stay those of the twin.
                 return self.attacker.poison(images, labels, self.node, self.trigger)

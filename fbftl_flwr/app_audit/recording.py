@@ -5,15 +5,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flwr.app import Message, MessageType
-from torch import Tensor
 
+from fbftl_flwr.app_audit.app_round import AppRound
 from fbftl_flwr.app_audit.array_names import ArrayNames
 from fbftl_flwr.app_audit.hardening import hardened
 from fbftl_flwr.app_audit.hostile_replies import (
@@ -42,7 +41,7 @@ from fbftl_flwr.app_audit.strategy_apis import (
 from fbftl_flwr.app_audit.strategy_hook import hooking_strategies
 from fbftl_flwr.app_audit.subject import Subject
 from fbftl_flwr.app_audit.workspace import Workspace
-from fbftl_flwr.disk.files import read_arrays, write_arrays
+from fbftl_flwr.disk.files import write_arrays
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.runtime.errors import InputError, RunError
@@ -51,7 +50,7 @@ from fbftl_flwr.wire.combine import RoundRecord
 
 log = logging.getLogger(__name__)
 
-MakeCluster = Callable[[Workspace, Any, Attacker | None], AbstractContextManager[Cluster]]
+MakeCluster = Callable[[Workspace, Attacker | None], AbstractContextManager[Cluster]]
 
 UNREACHED = (
     "The attack cannot reach this app's training, so nothing was measured: {}. Draw its training "
@@ -59,33 +58,6 @@ UNREACHED = (
     "`images, labels = fbftl_flwr.app_audit.poisoning.training_data(images, labels)`, which does "
     "nothing outside an audit"
 )
-
-
-@dataclass
-class AppRound:
-    record: RoundRecord
-    file: Path  # The global model after it, under the network's own names.
-    trigger: Tensor | None
-    observed: dict[int, Observed] = field(default_factory=dict)
-    replies: dict[int, str] = field(default_factory=dict)  # Digests, before any tampering.
-    clean: list[Arrays] = field(default_factory=list)  # What attackers send without poison.
-    crafted: list[int] = field(default_factory=list)  # Those whose update an attack replaced.
-    seconds: float = 0.0
-
-    @property
-    def state(self) -> Arrays:
-        return read_arrays(self.file)[0]
-
-    @property
-    def poisoned(self) -> list[int]:
-        return sorted(node for node, seen in self.observed.items() if seen.poisoned)
-
-    def account(self) -> dict[str, Any]:
-        return asdict(self.record) | {
-            "devices": {},
-            "confusions": {},
-            "poisoned": sorted({*self.poisoned, *self.crafted}),
-        }
 
 
 class Recording:
@@ -121,12 +93,12 @@ class Recording:
         workspace.renew()
         with (
             workspace.entered(self.title),
-            make_cluster(workspace, scenario, self.attacker) as self._cluster,
+            make_cluster(workspace, self.attacker) as self._cluster,
             seeded(scenario.seed, "server"),
             hooking_strategies(self._configure, self._aggregate),
         ):
-            server_app = workspace.load(workspace.project.component("serverapp"), "serverapp")
-            context = server_context(workspace.project.run_config(scenario))
+            server_app = workspace.component("serverapp")
+            context = server_context(workspace.run_config)
             server_app(AppGrid(scenario.clients.count, self.deliver), context)
         if not self.rounds:
             raise InputError(
@@ -208,58 +180,38 @@ class Recording:
             raise self._failure
         if (current := self._open) is None:
             raise InputError("The app aggregates a round that its strategy has not configured")
-        api, in_charge, record = StrategyApi.of(strategy), self._in_charge, current.record
-        replies = {api.sender(reply): reply for reply in arguments[1]}
-        replies = dict(sorted(replies.items()))  # The order of a sum changes its last bits.
+        api, in_charge = StrategyApi.of(strategy), self._in_charge
+        # The order of a sum changes its last bits.
+        replies = {api.sender(reply): reply for reply in sorted(arguments[1], key=api.sender)}
         arrays = {n: own for n, r in replies.items() if (own := api.arrays(r)) is not None}
         counts = {node: api.count(replies[node]) for node in arrays}
-        if not called_by_secure_aggregation():
-            current.replies = {node: digest_arrays(own) for node, own in arrays.items()}
-        self._require_training(current, arrays)
-        if self._hostile and (hostile := [n for n in self._attacking(record.round) if n in arrays]):
-            with seeded(self.scenario.seed, "attackers", record.round):
+        current.replies = {node: digest_arrays(own) for node, own in arrays.items()}
+        current.summed = called_by_secure_aggregation()
+        hostile = [node for node in self._attacking(current.record.round) if node in arrays]
+        self._require_training(current, hostile)
+        if self._hostile and hostile:
+            pending = Pending(current, self._sent, self._state, arrays, hostile)
+            knowledge = self.scenario.attack.knowledge
+            with seeded(self.scenario.seed, "attackers", current.record.round):
                 changed, current.crafted = self._hostile.rewrite(
-                    Pending(
-                        record,
-                        self._sent,
-                        self._state,
-                        arrays,
-                        hostile,
-                        current.clean,
-                        current.trigger,
-                    ),
-                    partial(
-                        try_on_copy, in_charge, arguments, replies, self.scenario.attack.knowledge
-                    ),
+                    pending, partial(try_on_copy, in_charge, arguments, replies, knowledge)
                 )
             replies |= {node: api.rewritten(replies[node], own) for node, own in changed.items()}
-        current.clean = []
         aggregate = getattr(in_charge, api.aggregate)
         outcome = aggregate(arguments[0], list(replies.values()), *arguments[2:])
-        record.missing = [n for n in record.sampled if n not in arrays and n not in record.failed]
-        record.shares = {
-            node: count / (sum(counts.values()) or 1) for node, count in counts.items()
-        }
-        if in_charge is not strategy and in_charge.history:
-            ruled = in_charge.history[-1]
-            record.shares = {int(node): share for node, share in ruled.shares.items()}
-            record.rejected = {int(node): reason for node, reason in ruled.rejected.items()}
-            record.abstained, record.capped = (
-                [*map(int, ruled.abstained)],
-                [*map(int, ruled.capped)],
-            )
-            record.note = ruled.note
+        rulings = [] if in_charge is strategy else in_charge.history
+        current.note_outcome(counts, rulings.pop() if rulings else None)
         self._close(current, api.decoded(outcome[0]) if outcome[0] else self._sent)
         return outcome
 
-    def _require_training(self, current: AppRound, arrays: dict[int, Arrays]) -> None:
-        record = current.record
-        if not self.rounds and not arrays and record.failed:
-            node, reason = min(record.failed.items())
+    def _require_training(self, current: AppRound, hostile: list[int]) -> None:
+        if not self.rounds and not current.replies and current.record.failed:
+            node, reason = min(current.record.failed.items())
             raise RunError(f"Every node failed in round 1; node {node} with {reason}")
-        hostile = [node for node in self._attacking(record.round) if node in arrays]
+        # A node may skip a round, as a straggler does, and send the model back as it came.
+        trained = {current.replies[node] for node in hostile} - {digest_arrays(self._sent)}
         reached = any(o.trained for each in (*self.rounds, current) for o in each.observed.values())
-        if self.attacker and hostile and not reached and any(map(len, arrays.values())):
+        if self.attacker and trained and not reached:
             cause = "no backward pass followed a DataLoader's batch of labelled images"
             raise InputError(UNREACHED.format(cause))
 
@@ -272,5 +224,5 @@ class Recording:
         write_arrays(current.file, self._state, durable=False)
         current.seconds = round(time.perf_counter() - self._started, 4)
         self.rounds.append(current)
-        self._open = None
+        self._open, current.clean = None, []
         log.info("%s: round %d done", self.title, len(self.rounds))

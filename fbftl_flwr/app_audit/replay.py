@@ -5,7 +5,8 @@ from collections.abc import Callable
 from flwr.app import Message
 
 from fbftl_flwr.app_audit.app_model import AppModel
-from fbftl_flwr.app_audit.recording import AppRound, Recording
+from fbftl_flwr.app_audit.app_round import AppRound
+from fbftl_flwr.app_audit.recording import Recording
 from fbftl_flwr.disk.files import text_to_array
 from fbftl_flwr.disk.hashing import Arrays, prefixed
 from fbftl_flwr.server_app.federation import Federation
@@ -34,15 +35,12 @@ class Replay(Federation):
     ) -> Arrays:
         rounds = (self.twin if behave else self.attacked).rounds
         played = rounds[min(number, len(rounds)) - 1]
-        account = played.account()
         if number > len(rounds):
-            account = AppRound(
-                RoundRecord(number, [], note="the app had stopped"), played.file, None
-            ).account()
+            played = AppRound(RoundRecord(number, [], note="the app had stopped"), played.file)
         if isinstance(prepare, SharedPatch) and played.trigger is not None:
             prepare.adopt({PATCH: played.trigger.numpy()})
         arrays = prefixed("model", self.model.arrays(played.state))
-        return arrays | {"account": text_to_array(account)}
+        return arrays | {"account": text_to_array(played.account())}
 
 
 class ReplayedRounds(Rounds):

@@ -29,11 +29,12 @@ class Subject:
     test: Samples
 
     @classmethod
-    def inspect(cls, workspace: Workspace, scenario: Scenario) -> "Subject":
+    def inspect(cls, workspace: Workspace) -> "Subject":
         """Its scenario names the network and the test data, wherever they were found."""
+        scenario = workspace.scenario
         workspace.renew()
         with workspace.entered("Finding the network and the test data"), seeded(scenario.seed):
-            finder = Finder(workspace, scenario)
+            finder = Finder(workspace)
             (model_path, network), (test_path, source) = finder.network(), finder.test()
             images = AppImages.read(source, scenario)
             model = AppModel(network, images.encoding, images.samples.shape, scenario.device)

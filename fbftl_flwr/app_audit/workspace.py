@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 import sys
 import traceback
@@ -17,9 +18,13 @@ from flwr.supercore.logger import console_handler
 
 from fbftl_flwr.app_audit.file_guard import FileGuard
 from fbftl_flwr.app_audit.project import Project
+from fbftl_flwr.disk.code_digest import PACKAGE
 from fbftl_flwr.disk.hashing import digest_of
 from fbftl_flwr.methods.plugins import load_object
+from fbftl_flwr.methods.stages import CHOSEN
 from fbftl_flwr.runtime.errors import FbftlError, RunError, brief
+from fbftl_flwr.scenario.keys import flatten
+from fbftl_flwr.scenario.schema import Scenario
 
 # Data can be large, so it is linked to and not copied. No model is saved under such a name.
 DATA_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".parquet", ".arrow"}
@@ -29,6 +34,7 @@ DATA_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".pa
 class Workspace:
     project: Project
     scratch: Path
+    scenario: Scenario
 
     @property
     def folder(self) -> Path:
@@ -37,6 +43,10 @@ class Workspace:
     @property
     def log_file(self) -> Path:
         return self.scratch / "app.log"
+
+    @property
+    def run_config(self) -> dict[str, Any]:
+        return self.project.run_config(self.scenario)
 
     def renew(self) -> None:
         """So that a run of the app finds nothing that an earlier run saved."""
@@ -73,7 +83,7 @@ class Workspace:
             for change in (
                 *(chdir(self.folder), redirect_stdout(output), redirect_stderr(output)),
                 patch.object(console_handler, "stream", output),
-                patch.object(sys, "path", [str(self.folder), *sys.path]),
+                patch.object(sys, "path", [str(self.folder), *map(self._in_copy, sys.path)]),
                 patch.object(sys, "dont_write_bytecode", True),
                 guard.watching(),
             ):
@@ -89,21 +99,48 @@ class Workspace:
             if guard.refusal:
                 raise guard.refusal
 
+    def component(self, name: str) -> Any:
+        return self.load(self.project.component(name), name)
+
     def load(self, path: str, key: str) -> Any:
         """What `path` names. A file of the app is read from the copy, as one of its modules."""
         location, _, name = path.rpartition(":")
-        if location.endswith(".py"):
-            file = Path(location).resolve()
-            if file.is_relative_to(self.project.folder):
-                parts = file.relative_to(self.project.folder).with_suffix("").parts
-                path = f"{'.'.join(parts)}:{name}"
-        return load_object(path, key)
+        if not location.endswith(".py"):
+            return load_object(path, key)
+        if (file := Path(location).resolve()).is_relative_to(self.project.folder):
+            parts = file.relative_to(self.project.folder).with_suffix("").parts
+            return load_object(f"{'.'.join(parts)}:{name}", key)
+        loaded = load_object(path, key)
+        del sys.modules[file.stem]  # It may hold this import of the app's modules.
+        return loaded
 
     def modules(self) -> list[ModuleType]:
-        return list(_modules_in(self.folder).values())
+        return list(self._modules_in(self.folder).values())
 
     def _unload(self, folder: Path) -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in _modules_in(folder)}
+        return {name: sys.modules.pop(name) for name in self._modules_in(folder)}
+
+    def _modules_in(self, folder: Path) -> dict[str, ModuleType]:
+        """The app's own: not the scenario's plug-ins, nor those of an environment in its folder."""
+        settings = flatten(self.scenario.model_dump())
+        files = re.findall(r"(\w+)\.py:", str([settings[stage.key] for stage in CHOSEN]))
+        others, found = {"__main__", PACKAGE, *files}, {}
+        for name, module in list(sys.modules.items()):
+            attributes = getattr(module, "__dict__", {})
+            place = str(
+                attributes.get("__file__") or next(iter(attributes.get("__path__", ())), "")
+            )
+            inside = place.startswith(f"{folder}{os.sep}") and name.split(".")[0] not in others
+            if inside and (self.folder / Path(place).relative_to(folder)).exists():
+                found[name] = module
+        return found
+
+    def _in_copy(self, entry: str) -> str:
+        """An app that was installed with `pip install -e` has put its own folder on the path."""
+        if (path := Path(entry).resolve()).is_relative_to(self.project.folder):
+            copied = self.folder / path.relative_to(self.project.folder)
+            return str(copied) if copied.exists() else entry
+        return entry
 
     def _is_part_of_app(self, folder: Path) -> bool:
         is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
@@ -123,15 +160,3 @@ class Workspace:
             if Path(frame.filename).is_relative_to(self.folder)
         ]
         return f"{''.join(places[-1:])}: {brief(error)}"
-
-
-def _modules_in(folder: Path) -> dict[str, ModuleType]:
-    """Those that are imported from the top of the folder, so not from an environment inside it."""
-    tops = {item.name.removesuffix(".py") for item in folder.iterdir()} - {"fbftl_flwr"}
-    found = {}
-    for name, module in list(sys.modules.items()):
-        if (top := name.partition(".")[0]) in tops:
-            places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
-            if any(str(place).startswith(str(folder / top)) for place in places):
-                found[name] = module
-    return found
