@@ -1,4 +1,4 @@
-"""A client that trains a backdoor in."""
+"""A client that trains on poisoned data."""
 
 from collections.abc import Container
 
@@ -6,7 +6,7 @@ import torch
 from flwr.app import Message, RecordDict
 from torch import Tensor
 
-from fbftl_flwr.attacks import AttackContext, Backdoor, PerRoundAttack, Tampering
+from fbftl_flwr.attacks import AttackContext, Backdoor, Mislabelling, PerRoundAttack, Tampering
 from fbftl_flwr.clients.base import BenignClient, Task, TrainingSet
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
@@ -27,7 +27,7 @@ class MaliciousClient(BenignClient):
         self,
         samples: Samples,
         learner: Learner,
-        backdoor: Backdoor,
+        backdoor: Backdoor | Mislabelling,
         *,
         partition: int = 0,
         seed: int = 0,
@@ -56,9 +56,11 @@ class MaliciousClient(BenignClient):
             return super().training_set(task)
         if self._poisoned is None or not _same(self._patch, task.patch):
             seed = derive_seed(self.seed, "poison", self.partition)
-            poisoned = self.backdoor.poison(
-                self.samples, self.learner.reference, seed, self.member, task.patch
-            )
+            backdoor, reference = self.backdoor, self.learner.reference
+            if isinstance(backdoor, Mislabelling):
+                poisoned = backdoor.poison(self.samples, reference.model.classes, seed)
+            else:
+                poisoned = backdoor.poison(self.samples, reference, seed, self.member, task.patch)
             self._poisoned, self._patch = self._whole(poisoned), task.patch
         return self._poisoned
 

@@ -13,7 +13,7 @@ class Stage(NamedTuple):
     several: bool = False  # Whether the key holds a list of methods, which run in order.
 
 
-ATTACK = Stage("Attacks", "attack", "attack.name", "none", "attack.options", ("apply",))
+ATTACK = Stage("Attacks", "attack", "attack.name", "none", "attack.options", ("apply", "relabel"))
 TAMPERING = Stage("Update tampering, with any attack", "attack", "", "", "", ("scaled",))
 UPDATE_ATTACK = Stage(
     *("Update attacks", "attack", "attack.update", "none"), *("attack.update_options", ("craft",))
@@ -35,12 +35,16 @@ AGGREGATOR = Stage(
     *("Aggregators", "defense", "defense.aggregator", "mean"),
     *("defense.aggregator_options", ("aggregate",)),
 )
+REPAIR = Stage(
+    *("Repairs after training", "defense", "defense.repair", "none"),
+    *("defense.repair_options", ("repair",)),
+)
 INFERENCE = Stage(
     *("Defences at inference", "defense", "defense.inference", "none"),
     *("defense.inference_options", ("deploy",)),
 )
 
-DEFENCES = (PRETRAINING, FILTER, PREAGGREGATION, AGGREGATOR, INFERENCE)
+DEFENCES = (PRETRAINING, FILTER, PREAGGREGATION, AGGREGATOR, REPAIR, INFERENCE)
 CHOSEN = (ATTACK, UPDATE_ATTACK, *DEFENCES)
 STAGES = (ATTACK, TAMPERING, UPDATE_ATTACK, *DEFENCES)
 

@@ -28,7 +28,8 @@ class Table(NamedTuple):
 
 def controls_table(result: Result) -> Table:
     success, tested = result.attack_success, result.accuracies.no_attackers.n
-    unfederated = {} if result.scenario["rounds"] else {"attacked": "As given"}
+    given = "Repaired" if result.repair else "As given"
+    unfederated = {} if result.scenario["rounds"] else {"attacked": given}
     if success is None:
         unattacked = {"no_attackers": "Federated", "pretrained": "Pre-trained"}
         shown = unfederated or (MODELS if result.attackers else unattacked)
@@ -136,9 +137,11 @@ def run_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
         "origin",
         "ignored_settings",
     }
+    excluded: dict[str, Any] = dict.fromkeys([*left_out, "environment"], True)
+    excluded["suspicion"] = {"threshold", "scores", "suspects", "twin_suspects"}
     records = []
     for run in runs:
-        measures = flatten(run.result.model_dump(exclude={*left_out, "environment"}))
+        measures = flatten(run.result.model_dump(exclude=excluded))
         records.append(
             {"run": run.name, **run.labels, **{key: run.settings.get(key) for key in keys}}
             | {key: value for key, value in measures.items() if value is not None}

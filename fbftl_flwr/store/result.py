@@ -110,6 +110,14 @@ class EraserScores(Stored):
     triggered_flagged: Rate | None
 
 
+class RepairScores(Stored):
+    """The models as the last round left them. All other final figures are of the repaired ones."""
+
+    accuracies_before: Controlled[Rate]
+    success_before: Controlled[Rate | None] | None
+    accuracy_change: Difference  # The twin's accuracy after the repair, minus that before.
+
+
 class AggregationScores(Stored):
     """Over the rounds of the attack. An update is turned away when its share is zero."""
 
@@ -117,6 +125,17 @@ class AggregationScores(Stored):
     attackers_share: float | None
     attackers_turned_away: float | None
     honest_turned_away: float | None
+
+
+class Suspicion(Stored):
+    """After the last round of the attack. A suspect's score has reached the threshold."""
+
+    threshold: float
+    scores: dict[int, float]
+    suspects: list[int]  # The highest score first.
+    precision: float | None  # Both are None without known attackers.
+    recall: float | None
+    twin_suspects: list[int]  # Accused although nobody attacked.
 
 
 class Participant(Stored):
@@ -168,7 +187,9 @@ class Result(Stored):
     trigger: TriggerScores | None
     filter: FilterScores | None
     eraser: EraserScores | None = None
+    repair: RepairScores | None = None
     aggregation: AggregationScores
+    suspicion: Suspicion | None = None  # None if no client has a score.
     clients: list[Participant]
     faults: list[Fault]
     warnings: list[str]
@@ -216,6 +237,7 @@ class BranchRound(Stored):
     devices: dict[int, str]
     confusions: dict[int, Confusion]
     poisoned: list[int] | None = None  # The clients that held poisoned samples; not in format 1.
+    evidence: dict[int, float] = {}  # This round's part of each client's suspicion score.
 
 
 class RoundLine(Stored):
