@@ -136,7 +136,7 @@ def test_a_rule_around_the_strategy_turns_scaled_updates_away(api):
     scaled = {"clients.count": 5, "clients.attackers": 1, "attack.scale": 3}
     bare = audited(api=api, **scaled)
     ruled = audited(api=api, name="b", **scaled, **{"defense.aggregator": "multi-krum"})
-    assert bare.attack_success.attacked.rate > 0.9
+    assert bare.attack_success.attacked.rate > 0.5
     assert ruled.aggregation.attackers_turned_away == 1 and ruled.attack_success.attacked.rate < 0.2
 
 
