@@ -107,6 +107,12 @@ DICTS_OF_OWN_SCALE = (
 )
 
 
+def test_flipped_labels_cost_accuracy():
+    result = audited(**{"attack.name": "label-flip", "attack.poison_rate": 1.0})
+    assert result.verdict.kind == "accuracy-attack"
+    assert result.app.poisoned_trained_on == result.app.attackers_trained_on > 0
+
+
 def test_scaling_multiplies_the_attackers_update():
     weights = []
     for scale in (1, 2, 4):

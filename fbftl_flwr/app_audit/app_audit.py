@@ -104,23 +104,25 @@ class AppAudit:
         scenario, test, backdoor = subject.scenario, subject.test, subject.backdoor
         learner = subject.model.learner(twin.initial, subject.shared)
         scorer = Scorer(learner, test, None)
-        if backdoor is None:
+        if subject.methods.attack is None:
             return scorer, None
         first, state = scorer.measure(learner.pretrained), twin.initial
         last = scorer.measure(subject.model.arrays(twin.rounds[-1].state))
         if first.accuracy.rate < last.accuracy.rate * TRAINED_SHARE:
             state = twin.rounds[-1].state
-            if "pretrained" in needs_of(backdoor.attack):
+            if "pretrained" in needs_of(subject.methods.attack):
                 self._notes.append(
                     "The app does not start from a trained model, so the attackers made their "
                     "triggers on the final model of the run with no attackers."
                 )
-        attacker = Attacker(
-            scenario, subject.classes, subject.images.layout, subject.model, state, subject.shared
+        if backdoor is not None:
+            count, seed = scenario.evaluation.triggered, scenario.pretrain_seed
+            known = subject.model.learner(state, subject.shared)
+            scorer = Scorer(learner, test, TriggeredTestSet(known, test, backdoor, count, seed))
+        layout = subject.images.layout
+        return scorer, Attacker(
+            scenario, subject.classes, layout, subject.model, state, subject.shared
         )
-        count, seed = scenario.evaluation.triggered, scenario.pretrain_seed
-        known = subject.model.learner(state, subject.shared)
-        return Scorer(learner, test, TriggeredTestSet(known, test, backdoor, count, seed)), attacker
 
     def _conclude(
         self, subject: Subject, scorer: Scorer, twin: Recording, attacked: Recording, origin: Origin

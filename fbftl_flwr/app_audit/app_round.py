@@ -43,6 +43,7 @@ class AppRound:
         # The old API names its clients with text.
         record.shares = {int(node): share for node, share in ruled.shares.items()}
         record.rejected = {int(node): reason for node, reason in ruled.rejected.items()}
+        record.evidence = {int(node): value for node, value in ruled.evidence.items()}
         record.abstained = list(map(int, ruled.abstained))
         record.capped, record.note = list(map(int, ruled.capped)), ruled.note
 

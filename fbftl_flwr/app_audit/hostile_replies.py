@@ -14,7 +14,7 @@ from fbftl_flwr.app_audit.array_names import ArrayNames
 from fbftl_flwr.app_audit.poisoning import Attacker
 from fbftl_flwr.app_audit.strategy_apis import StrategyApi
 from fbftl_flwr.app_audit.subject import Subject
-from fbftl_flwr.attacks import AttackContext, PerRoundAttack, Tampering
+from fbftl_flwr.attacks import AttackContext, Backdoor, PerRoundAttack, Tampering
 from fbftl_flwr.attacks.updates import Goal
 from fbftl_flwr.attacks.updates.goals import AccuracyGoal, BackdoorGoal
 from fbftl_flwr.disk.hashing import Arrays
@@ -31,8 +31,8 @@ def adapted_trigger(
     attacker: Attacker, state: Arrays, earlier: Tensor | None, number: int
 ) -> Tensor | None:
     """The patch that the attackers share in this round, if theirs follows the global model."""
-    backdoor, learner = attacker.backdoor, attacker.learner
-    if not isinstance(backdoor.attack, PerRoundAttack):
+    backdoor, learner = attacker.attack, attacker.learner
+    if not isinstance(backdoor, Backdoor) or not isinstance(backdoor.attack, PerRoundAttack):
         return None
     rng = derive_rng(attacker.scenario.seed, "adapting", number)
     member = (0, attacker.scenario.attackers)
@@ -80,7 +80,7 @@ class HostileReplies:
         if attack is not None:
             self.collusion = Collusion(
                 *(attack, range(scenario.attackers), scenario.attack.knowledge, scenario.seed),
-                backdoor=attacker is not None,
+                backdoor=subject.backdoor is not None,
             )
         self._memory: Arrays = {}
 
@@ -139,9 +139,9 @@ class HostileReplies:
         if not len(images := images[torch.from_numpy(order[:JUDGED_BY_MODEL])]):
             return None
         clean = learner.examples(images)
-        if self.attacker is None:
+        if self.attacker is None or not isinstance(backdoor := self.attacker.attack, Backdoor):
             return AccuracyGoal(learner, learner.pretrained, clean)
-        backdoor, reference = self.attacker.backdoor, self.attacker.learner.reference
+        reference = self.attacker.learner.reference
         if not len(victims := images[backdoor.victims(images)]):
             return None
         stamped = backdoor.trigger(victims, reference, 0, patch=trigger).images

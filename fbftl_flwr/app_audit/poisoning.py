@@ -1,9 +1,9 @@
 """Poisoning the batches of the app's own training loop, and counting those that it trains on."""
 
-import hashlib
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from unittest.mock import patch
@@ -22,8 +22,8 @@ from fbftl_flwr.app_audit.encoding import axes_of, value_range
 from fbftl_flwr.app_audit.randomness import seeded
 from fbftl_flwr.assembly.learned import LearnedDefences
 from fbftl_flwr.assembly.methods import Methods
-from fbftl_flwr.attacks import Backdoor
-from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.attacks import Backdoor, Mislabelling
+from fbftl_flwr.disk.hashing import Arrays, digest_arrays
 from fbftl_flwr.images.samples import Samples, to_uint8
 from fbftl_flwr.runtime.seeding import derive_seed
 from fbftl_flwr.scenario.schema import Scenario
@@ -52,18 +52,20 @@ class Attacker:
     model: AppModel
     state: Arrays  # Of the model that its triggers are made for.
     public: Samples
-    _kept: dict[tuple[int, bytes], Tensor] = field(default_factory=dict)
+    _kept: dict[int, Tensor] = field(default_factory=dict)
 
     @cached_property
     def learner(self) -> Learner:
         return self.model.learner(self.state, self.public)
 
     @cached_property
-    def backdoor(self) -> Backdoor:
+    def attack(self) -> Backdoor | Mislabelling:
         methods = Methods(self.scenario)
-        backdoor = methods.backdoor(self.classes)
-        assert backdoor is not None
-        return LearnedDefences(methods, {}).for_poisoning(backdoor, self.learner.reference)
+        attack = methods.poisoning(self.classes)
+        assert attack is not None
+        if isinstance(attack, Mislabelling):
+            return attack
+        return LearnedDefences(methods, {}).for_poisoning(attack, self.learner.reference)
 
     def fits(self, images: Tensor) -> bool:
         encoding = self.model.encoding
@@ -78,40 +80,38 @@ class Attacker:
     ) -> tuple[Tensor, Tensor, int]:
         """Copies, and how many are poisoned. An image's content decides whether it is, so the same
         ones are in every epoch and round, whatever the loader's order."""
-        encoding, backdoor = self.model.encoding, self.backdoor
+        encoding, attack = self.model.encoding, self.attack
         samples = Samples.of(to_uint8(encoding.pixels(images)), class_indices(labels))
         seed = derive_seed(self.scenario.seed, "poison", node)
-        contents = [hashlib.sha256(image.numpy().tobytes()).digest() for image in samples.images]
-        rows = [
-            row
-            for row in backdoor.victims(samples).tolist()
-            if derive_seed(seed, contents[row].hex()) < backdoor.poison_rate * 2**63
-        ]
-        if not rows:
-            return images, labels, 0
-        keeps = trigger is None and len(self._kept) * samples.images[0].numel() < KEPT_BYTES
-        made = {
-            row: self._kept[node, contents[row]]
-            for row in rows
-            if (node, contents[row]) in self._kept
-        }
-        if new := [row for row in rows if row not in made]:
-            triggered = backdoor.trigger(
-                samples[torch.tensor(new)],
-                self.learner.reference,
-                derive_seed(seed, contents[new[0]].hex()),
-                (node, self.scenario.attackers),
-                trigger,
+        draws = [derive_seed(seed, digest_arrays({"": image})) for image in samples.images.numpy()]
+        if isinstance(attack, Mislabelling):
+            wanted = replace(attack, poison_rate=1).poison(samples, len(self.classes), seed).labels
+        else:
+            wanted = samples.labels.index_fill(0, attack.victims(samples), attack.target)
+        drawn = torch.tensor([draw < attack.poison_rate * 2**63 for draw in draws])
+        rows = (drawn & (wanted != samples.labels)).nonzero()[:, 0]
+        if len(rows) and isinstance(attack, Backdoor):
+            keys = [draws[row] for row in rows.tolist()]
+            pixels, images = self._triggered(samples[rows], keys, node, trigger), images.clone()
+            # Elsewhere the app's values stay as they are, which may be finer than 8 bits.
+            edited = encoding.own_axes(pixels != samples[rows].images).to(images.device)
+            images[rows] = torch.where(edited, encoding.encode(pixels / 255, images), images[rows])
+        return images, relabelled(labels, rows, wanted[rows]), len(rows)
+
+    def _triggered(
+        self, samples: Samples, keys: list[int], node: int, trigger: Tensor | None
+    ) -> Tensor:
+        assert isinstance(self.attack, Backdoor)
+        made = {}
+        if new := [row for row, key in enumerate(keys) if key not in self._kept]:
+            member, reference = (node, self.scenario.attackers), self.learner.reference
+            triggered = self.attack.trigger(
+                samples[torch.tensor(new)], reference, keys[new[0]], member, trigger
             )
-            made |= zip(new, triggered.images, strict=True)
-            self._kept.update({(node, contents[row]): made[row] for row in new if keeps})
-        index, images = torch.tensor(rows), images.clone()
-        pixels = torch.stack([made[row] for row in rows])
-        # Elsewhere the app's values stay as they are, which may be finer than 8 bits.
-        edited = encoding.own_axes(pixels != samples.images[index]).to(images.device)
-        images[index] = torch.where(edited, encoding.encode(pixels / 255, images), images[index])
-        targets = torch.full((len(rows),), backdoor.target)
-        return images, relabelled(labels, index, targets), len(rows)
+            made = dict(zip((keys[row] for row in new), triggered.images, strict=True))
+        if trigger is None and len(self._kept) * math.prod(samples.shape) < KEPT_BYTES:
+            self._kept.update(made)
+        return torch.stack([made[key] if key in made else self._kept[key] for key in keys])
 
 
 class Poisoning:

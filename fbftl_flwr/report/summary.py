@@ -61,7 +61,7 @@ def details(result: Result) -> Iterator[str]:
         )
     if app := result.app:
         yield f"The app {app.name} ran {result.scenario['rounds']} rounds of {app.strategy}."
-        if result.attackers and result.attack_success:
+        if app.attackers_trained_on:
             yield (
                 f"Its training loop took {app.poisoned_trained_on:,} poisoned samples, of the "
                 f"{app.attackers_trained_on:,} that the attackers trained on."
