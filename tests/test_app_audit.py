@@ -107,6 +107,15 @@ DICTS_OF_OWN_SCALE = (
 )
 
 
+@pytest.mark.parametrize("rule", ["fltrust", "deepsight"])
+def test_rules_that_run_the_model_get_it_under_unnamed_arrays(rule):
+    normed = ("task", "nn.ReLU(),", "nn.BatchNorm2d(6), nn.ReLU(),")
+    settings = {"defense.aggregator": rule, "clients.attackers": 1, "clients.learning_rate": 0.5}
+    result = audited(normed, api=LEGACY, **settings, **{"app.config.num-rounds": 2})
+    assert result.accuracies.no_attackers.rate > 0.6
+    assert result.ignored_settings == ([] if rule == "fltrust" else ["clients.learning_rate"])
+
+
 def test_flipped_labels_cost_accuracy():
     result = audited(**{"attack.name": "label-flip", "attack.poison_rate": 1.0})
     assert result.verdict.kind == "accuracy-attack"

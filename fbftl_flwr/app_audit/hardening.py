@@ -9,8 +9,10 @@ from fbftl_flwr.app_audit.array_names import ArrayNames
 from fbftl_flwr.app_audit.subject import Subject
 from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.stages import AGGREGATOR, PREAGGREGATION
 from fbftl_flwr.strategies import Robust
+from fbftl_flwr.training.learner import LocalSettings
 from fbftl_flwr.training.module_server import ModuleServer
 
 
@@ -18,9 +20,18 @@ class AppServer(ModuleServer):
     """For the rules that run a model on public images."""
 
     def __init__(self, subject: Subject, names: ArrayNames) -> None:
-        self.names, pixels = names, subject.shared.pixels(torch.device("cpu"))
-        inputs = subject.images.encoding.encode(pixels, pixels)
-        super().__init__(subject.model.network, TensorDataset(inputs, subject.shared.labels))
+        self.names, public, clients = names, subject.shared, subject.scenario.clients
+        if not len(public):  # A rule that asks for none may still draw noise from black to white.
+            plain = torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1)
+            public = Samples.of(plain.expand(2, *public.shape), torch.zeros(2))
+        pixels = public.pixels(torch.device("cpu"))
+        super().__init__(
+            subject.model.network,
+            TensorDataset(subject.images.encoding.encode(pixels, pixels), public.labels),
+            LocalSettings(
+                clients.epochs, clients.batch_size, clients.learning_rate, clients.momentum
+            ),
+        )
 
     def _own_names(self, arrays: Arrays) -> dict[str, str]:
         return {key: self.names.own[key] for key in arrays}
@@ -40,5 +51,5 @@ def hardened(strategy: Any, subject: Subject, names: ArrayNames) -> Any:
         methods.aggregator,
         buffers=[key for key, name in names.own.items() if name not in parameters],
         seed=subject.scenario.seed,
-        server=AppServer(subject, names) if len(subject.public) else None,
+        server=AppServer(subject, names),
     )

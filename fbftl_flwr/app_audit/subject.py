@@ -13,7 +13,7 @@ from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.attacks import Backdoor, PerRoundAttack
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.description import needs_of
-from fbftl_flwr.methods.stages import AGGREGATOR, PREAGGREGATION
+from fbftl_flwr.methods.stages import AGGREGATOR, CHOSEN, PREAGGREGATION
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.schema import Scenario
 
@@ -63,6 +63,7 @@ def _needs_public(methods: Methods) -> bool:
         any(
             needs_of(own) for stage in (PREAGGREGATION, AGGREGATOR) for own in methods.all_of(stage)
         )
+        or methods.has_own_class(*CHOSEN)
         or getattr(methods.update_attack, "knows_rule", False)
         or getattr(attack, "needs_target_images", False)
         or isinstance(attack, PerRoundAttack)

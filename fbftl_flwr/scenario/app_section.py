@@ -10,6 +10,10 @@ READ_WITH_AN_APP = (
     *("data.public", "data.public_from_test", "data.input_column", "data.label_column"),
     *("model.mean", "model.std", "clients.count", "clients.attackers"),
 )
+# A rule that has public images may train on them, and cannot borrow the app's training loop.
+READ_BY_THE_SERVER = (
+    *("clients.epochs", "clients.batch_size", "clients.learning_rate", "clients.momentum"),
+)
 
 
 class AppSettings(BaseModel):

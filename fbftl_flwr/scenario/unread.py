@@ -15,7 +15,7 @@ from fbftl_flwr.methods.stages import (
     TAMPERING,
     UPDATE_ATTACK,
 )
-from fbftl_flwr.scenario.app_section import DECIDED_BY_THE_APP, READ_WITH_AN_APP
+from fbftl_flwr.scenario.app_section import DECIDED_BY_THE_APP, READ_BY_THE_SERVER, READ_WITH_AN_APP
 from fbftl_flwr.scenario.keys import FIELDS, OPERATIONAL, flatten
 from fbftl_flwr.scenario.methods import chosen, has_own_class
 from fbftl_flwr.scenario.schema import Scenario, default_attackers, resolved_weights
@@ -73,9 +73,9 @@ def _read_by_methods(settings: Mapping[str, Any]) -> Iterator[str]:
 def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator[str]:
     get = settings.get
     if get("app.model"):
-        yield from (
-            k for k in FIELDS if k.startswith(DECIDED_BY_THE_APP) and k not in READ_WITH_AN_APP
-        )
+        trains = any(not own.entry or own.entry.about.needs for own in chosen(settings, AGGREGATOR))
+        read = READ_WITH_AN_APP + READ_BY_THE_SERVER * trains
+        yield from (key for key in FIELDS if key.startswith(DECIDED_BY_THE_APP) and key not in read)
     else:
         yield from ("app.model", "app.test")
     own_public = get("data.public") or get("data.public_from_test")
