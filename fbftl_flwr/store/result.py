@@ -138,6 +138,10 @@ class Suspicion(Stored):
     twin_suspects: list[int]  # Accused although nobody attacked.
 
 
+class Certificate(Stored):
+    """What is proven of the deployed model, where the other figures are only measured."""
+
+
 class Participant(Stored):
     partition: int
     role: Role
@@ -188,6 +192,7 @@ class Result(Stored):
     filter: FilterScores | None
     eraser: EraserScores | None = None
     repair: RepairScores | None = None
+    certificate: Certificate | None = None
     aggregation: AggregationScores
     suspicion: Suspicion | None = None  # None if no client has a score.
     clients: list[Participant]
