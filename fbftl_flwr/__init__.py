@@ -8,6 +8,8 @@ from fbftl_flwr.runtime.errors import FbftlError, InputError, RunError
 
 if TYPE_CHECKING:
     from fbftl_flwr.api import export_model, load_model, load_result, load_weights, run, run_sweep
+    from fbftl_flwr.app_audit.api import audit
+    from fbftl_flwr.scanning.api import scan
     from fbftl_flwr.scenario import Scenario, load_scenario
     from fbftl_flwr.store.result import Result
 
@@ -19,6 +21,7 @@ __all__ = [
     "Result",
     "RunError",
     "Scenario",
+    "audit",
     "export_model",
     "load_model",
     "load_result",
@@ -26,11 +29,13 @@ __all__ = [
     "load_weights",
     "run",
     "run_sweep",
+    "scan",
 ]
+_MODULES = {"audit": "app_audit.api", "scan": "scanning.api"}
 
 
 def __getattr__(name: str) -> Any:
     """Imported on first use, so that `fbftl --help` and the aggregators stay light."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module("fbftl_flwr.api"), name)
+    return getattr(importlib.import_module(f"fbftl_flwr.{_MODULES.get(name, 'api')}"), name)
