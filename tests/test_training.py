@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fbftl_flwr import compute
 from fbftl_flwr.models.transfer import to_arrays
+from fbftl_flwr.runtime import compute
 from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.training.learner import Learner, LocalSettings, coral_loss
 from fbftl_flwr.training.pretrain import Schedule, augment
