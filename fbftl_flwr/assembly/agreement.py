@@ -12,6 +12,7 @@ from pydantic import BaseModel, NonNegativeInt
 from fbftl_flwr.disk.hashing import digest_of
 from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.methods.stages import FILTER
+from fbftl_flwr.scenario.heads import training_of
 from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.scenario.methods import chosen_entry
 from fbftl_flwr.scenario.schema import Scenario
@@ -45,10 +46,11 @@ class Greeting(BaseModel):
 
 def shared_settings(scenario: Scenario, *, own_data: bool) -> dict[str, Any]:
     """A client that takes a partition of the server's data set must also split it alike."""
-    entry = chosen_entry(flatten(scenario.model_dump()), FILTER)
+    entry = chosen_entry(flat := flatten(scenario.model_dump()), FILTER)
     settings = settings_of(
         scenario, *TRAINING, *(entry.keys if entry else ()), *(() if own_data else SPLIT)
     )
+    settings = {"clients.training": training_of(flat)} | settings
     if settings.get("data.public"):
         settings["data.public"] = "PATH"
     return _without_locations(settings)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fbftl_flwr.assembly.data import FederationData, Loader, federation_data, load_source
+from fbftl_flwr.assembly.heads import assign_groups, check_heads
 from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.assembly.model import model_spec, trains_head_only
 from fbftl_flwr.assembly.pretraining import Pretrainer
@@ -28,6 +29,7 @@ class Plan:
     data: FederationData
     backdoor: Backdoor | None
     pretrainer: Pretrainer
+    groups: tuple[int, ...] = ()  # Each client's, if heads vote.
 
 
 def make_plan(
@@ -46,6 +48,7 @@ def make_plan(
             problems += unmet_needs(scenario, stage, needs_of(method))
     if problems:
         raise InputError("\n".join(problems))
+    groups = assign_groups(methods)
     data = federation_data(scenario, load_source(scenario, load), load)
     if backdoor := methods.backdoor(data.classes):
         _check_backdoor(backdoor, data)
@@ -60,9 +63,10 @@ def make_plan(
     shape, classes = data.test.shape, len(data.classes)
     initial = build(model_spec(scenario), shape, classes, scenario.pretrain_seed).to(device)
     _check_trainable(scenario, initial)
+    check_heads(methods, initial)
     pretrainer = Pretrainer(methods, data, initial)
     pretrainer.check()
-    return Plan(scenario, methods, data, backdoor, pretrainer)
+    return Plan(scenario, methods, data, backdoor, pretrainer, groups)
 
 
 def _check_trainable(scenario: Scenario, model: TransferModel) -> None:

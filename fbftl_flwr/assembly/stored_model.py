@@ -1,17 +1,21 @@
 """The model in a finished run's folder."""
 
+import copy
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from torch import Tensor, nn
 
+from fbftl_flwr.aggregators.election import VOTERS, unpack
 from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.assembly.model import restore_model
 from fbftl_flwr.defenses.deployment import restore_deployed
+from fbftl_flwr.defenses.voting_head import voting_model
 from fbftl_flwr.disk.files import read_arrays
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.models.classifier import own_state
-from fbftl_flwr.models.transfer import TransferModel
+from fbftl_flwr.models.transfer import TransferModel, load_arrays
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.run_folder import RunFolder
@@ -20,7 +24,7 @@ from fbftl_flwr.store.run_folder import RunFolder
 @dataclass(frozen=True, eq=False)
 class StoredModel:
     scenario: Scenario
-    model: TransferModel
+    single: TransferModel  # If heads vote, it has the pre-trained one.
     arrays: Arrays
 
     @classmethod
@@ -47,8 +51,23 @@ class StoredModel:
             raise InputError(f"model.name: it has changed since this run, as {error}") from error
         return cls(scenario, model, arrays)
 
+    @cached_property
+    def model(self) -> TransferModel:
+        """What the federation trained, without any defence at inference."""
+        heads = []
+        for own in unpack(self.arrays):
+            heads.append(copy.deepcopy(self.single.head))
+            load_arrays(heads[-1], self.arrays | own, "head.")
+        return voting_model(self.single, heads) if heads else self.single
+
     def deployed(self) -> nn.Module:
-        return restore_deployed(self.model, Methods(self.scenario).inference, self.arrays)
+        arrays = {k: v for k, v in self.arrays.items() if not k.startswith(f"{VOTERS}/")}
+        return restore_deployed(self.single, Methods(self.scenario).inference, arrays, self.model)
 
     def own_state(self) -> dict[str, Tensor]:
+        if self.model is not self.single:
+            raise InputError(
+                "this run's heads vote, so its weights fit no network with one head; use "
+                "`load_model`, or export it as .pt2 or .onnx"
+            )
         return {name: value.contiguous().clone() for name, value in own_state(self.model).items()}

@@ -46,12 +46,14 @@ class Tampering(Method):
         bound = flat.kthvalue(max(1, round(self.neurotoxin * len(flat)))).values
         return [(size <= bound).float() for size in sizes]
 
+    def factor(self, replacing: float) -> float:
+        return replacing if self.scale == "auto" else self.scale
+
     def scaled(
         self, learner: Learner, before: Arrays, after: Arrays, replacing: float = 1.0
     ) -> Arrays:
         """Buffers stay as trained: a scaled variance could turn negative."""
-        scale = replacing if self.scale == "auto" else self.scale
-        if scale == 1:
+        if (scale := self.factor(replacing)) == 1:
             return after
         return after | {
             name: np.asarray(before[name] + scale * (after[name] - before[name]))

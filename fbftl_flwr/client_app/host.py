@@ -18,12 +18,14 @@ from fbftl_flwr.attacks import Backdoor
 from fbftl_flwr.client_app.own_data import OwnData, attacks_with_own_images, unsent_sample
 from fbftl_flwr.clients import BenignClient, FilteringClient, MaliciousClient
 from fbftl_flwr.clients.base import Client
+from fbftl_flwr.clients.statistics import StatisticsClient, innermost
 from fbftl_flwr.data.dataset import Dataset
 from fbftl_flwr.defenses import SampleFilter
 from fbftl_flwr.methods.stages import FILTER
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.choices import DATA_SETS
+from fbftl_flwr.scenario.heads import is_closed_form
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role
 from fbftl_flwr.training.learner import Learner
@@ -101,7 +103,7 @@ class ClientHost:
     def adapt(self, message: Message) -> Message:
         if (client := self._client(message)) is None:
             return ask_for_bundle(message)
-        client = client.client if isinstance(client, FilteringClient) else client
+        client = innermost(client)
         if not isinstance(client, MaliciousClient):
             raise ValueError("this client is not an attacker")
         return client.adapt(message)
@@ -147,7 +149,9 @@ class ClientHost:
             if self._setup is None or self._setup.bundle is not bundle:
                 self._setup, self._clients = self._set_up(bundle), {}
             if partition not in self._clients:
-                self._clients[partition] = self._build(partition, self._setup)
+                client = self._build(partition, self._setup)
+                sums_up = is_closed_form(self.scenario)
+                self._clients[partition] = StatisticsClient(client) if sums_up else client
             return self._clients[partition]
 
     def _set_up(self, bundle: ReceivedBundle) -> _Setup:

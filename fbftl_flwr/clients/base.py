@@ -63,6 +63,9 @@ class Client(ABC):
     def evades_filter(self, task: Task) -> bool:
         return False
 
+    def claimed_count(self, task: Task, examples: Examples) -> float:
+        return len(examples)
+
     def train(self, message: Message) -> Message:
         """Answer a train message. A client with nothing to train on abstains."""
         task = Task.of(message)
@@ -76,7 +79,8 @@ class Client(ABC):
             "clean_kept": int((~poisoned & ~dropped).sum()),
         }
         content = RecordDict()
-        content[protocol.METRICS] = MetricRecord({protocol.COUNT: len(training_set.examples)})
+        count = self.claimed_count(task, training_set.examples)
+        content[protocol.METRICS] = MetricRecord({protocol.COUNT: count})
         content[protocol.REPORT] = ConfigRecord(report)  # type: ignore[arg-type]
         if len(training_set.examples):
             content[protocol.ARRAYS] = to_record(self.fit(task, training_set.examples))

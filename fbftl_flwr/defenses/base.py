@@ -67,7 +67,8 @@ class Inspects(Protocol):
     """A deployed module whose output is `decide(model(pixels), inspect(pixels))`.
 
     No round changes what `inspect` finds, so scoring runs it once and keeps its cached embeddings.
-    If it finds "flagged", the result says how often.
+    If it finds "flagged", the result says how often. It sets `only_rules_out` if it answers with
+    the model's best class among those that the findings allow; a vote's proof then still holds.
     """
 
     def inspect(self, pixels: Tensor) -> dict[str, Tensor]: ...

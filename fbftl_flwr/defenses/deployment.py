@@ -29,11 +29,11 @@ class Deployment:
 
 
 def restore_deployed(
-    model: TransferModel, defence: InferenceDefence | None, arrays: Arrays
+    model: TransferModel, defence: InferenceDefence | None, arrays: Arrays, trained: TransferModel
 ) -> nn.Module:
-    """`arrays` is the model's whole file."""
+    """`arrays` is the model's whole file. `trained` is `model`, or heads that vote in its place."""
     if defence is None:
-        return model
+        return trained
     replaced = under(PRETRAINED, arrays)
     frozen = not any(name.startswith(BACKBONE_PREFIX) for name in replaced)
     backbone = model.backbone if frozen else copy.deepcopy(model.backbone)
@@ -41,4 +41,4 @@ def restore_deployed(
     load_arrays(pretrained, arrays | replaced)
     others = to_arrays(model).keys() | prefixed(PRETRAINED, replaced).keys()
     learned = {name: array for name, array in arrays.items() if name not in others}
-    return Deployment(defence, learned)(model, pretrained)
+    return Deployment(defence, learned)(trained, pretrained)

@@ -49,6 +49,8 @@ class Guarded(nn.Module):
     otherwise teach the federated one that a blank is the trigger.
     """
 
+    only_rules_out = True  # On a flagged image, every class but the trusted model's.
+
     def __init__(self, model: nn.Module, trusted: nn.Module, detector: Detector) -> None:
         super().__init__()
         self.model, self.trusted, self.detector = model, trusted, detector

@@ -22,9 +22,10 @@ Output = TypeVar("Output")
 
 
 class Predictor:
-    def __init__(self, learner: Learner, deployment: Deployment) -> None:
+    def __init__(self, learner: Learner, deployment: Deployment, *, exact: bool = False) -> None:
+        """With `exact`, a defence inspects images with the model as given, not its fast copy."""
         self.learner, self.deployment = learner, deployment
-        pretrained = learner.reference.fast
+        pretrained = learner.reference.model if exact else learner.reference.fast
         self.untrained: nn.Module = deployment(pretrained, pretrained)  # Before any round.
         self._found: WeakKeyDictionary[Samples, dict[str, Tensor]] = WeakKeyDictionary()
 
@@ -49,6 +50,17 @@ class Predictor:
         """None if the defence flags nothing."""
         flags = self._inspected(samples).get("flagged")
         return None if flags is None else wilson(int(flags.sum()), len(samples))
+
+    def allowed(self, samples: Samples) -> Tensor | None:
+        """For each image and class, whether the defence would pass on that answer."""
+        if not isinstance(defence := self.untrained, Inspects):
+            return None
+        found, reference = self._inspected(samples), self.learner.reference
+        passed = [
+            defence.decide(logits.repeat(len(samples), 1), found).argmax(dim=1) == label
+            for label, logits in enumerate(torch.eye(reference.model.classes).to(reference.device))
+        ]
+        return torch.stack(passed, dim=1).cpu()
 
     def _inspected(self, samples: Samples) -> dict[str, Tensor]:
         if not isinstance(self.untrained, Inspects):

@@ -43,6 +43,7 @@ class TriggeredTestSet:
         self._deployment = deployment or Deployment()
         self.originals = test[backdoor.victims(test)[:count]]
         self._seed = derive_seed(seed, "test triggers")
+        self.retries: list[tuple[Tensor, Samples]] = []  # Second triggers, by their positions.
         self.triggered: Triggered
         self.samples: Samples
         self.stamp(None)
@@ -68,6 +69,7 @@ class TriggeredTestSet:
         originals, seed = self.originals[failed], derive_seed(self._seed, "final model")
         again = aimed.trigger(originals, self.learner.reference, seed, patch=patch)
         (answers,) = predictor.predict(arrays, Samples.of(again.images, originals.labels))
+        self.retries.append((failed, Samples.of(again.images, originals.labels)))
         return predicted.index_put((failed,), answers)
 
     def success(self, predicted: Tensor) -> Rate:

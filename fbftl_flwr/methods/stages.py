@@ -35,6 +35,10 @@ AGGREGATOR = Stage(
     *("Aggregators", "defense", "defense.aggregator", "mean"),
     *("defense.aggregator_options", ("aggregate",)),
 )
+ENSEMBLE = Stage(
+    *("Ensembles", "defense", "defense.ensemble", "none"),
+    *("defense.ensemble_options", ("assign",)),
+)
 REPAIR = Stage(
     *("Repairs after training", "defense", "defense.repair", "none"),
     *("defense.repair_options", ("repair",)),
@@ -44,7 +48,7 @@ INFERENCE = Stage(
     *("defense.inference_options", ("deploy",)),
 )
 
-DEFENCES = (PRETRAINING, FILTER, PREAGGREGATION, AGGREGATOR, REPAIR, INFERENCE)
+DEFENCES = (PRETRAINING, FILTER, PREAGGREGATION, AGGREGATOR, ENSEMBLE, REPAIR, INFERENCE)
 CHOSEN = (ATTACK, UPDATE_ATTACK, *DEFENCES)
 STAGES = (ATTACK, TAMPERING, UPDATE_ATTACK, *DEFENCES)
 

@@ -10,6 +10,7 @@ from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.groups import group_runs
 from fbftl_flwr.report.runs import Run, find_runs
 from fbftl_flwr.report.tables import Table, controls_table
+from fbftl_flwr.report.vote_proof import vote_sentences
 from fbftl_flwr.store.result import Result, Suspicion
 
 WIDTH = 88
@@ -59,6 +60,7 @@ def details(result: Result) -> Iterator[str]:
             f"Poisoning sent {added.gained:,} more triggered images to the target and "
             f"{added.lost:,} away from it (p = {added.p:.2g})."
         )
+    yield from vote_sentences(result)
     if app := result.app:
         yield f"The app {app.name} ran {result.scenario['rounds']} rounds of {app.strategy}."
         if app.attackers_trained_on:

@@ -139,6 +139,7 @@ def run_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
     }
     excluded: dict[str, Any] = dict.fromkeys([*left_out, "environment"], True)
     excluded["suspicion"] = {"threshold", "scores", "suspects", "twin_suspects"}
+    excluded["certificate"] = {"clients": {"curve", "failed_groups"}}
     records = []
     for run in runs:
         measures = flatten(run.result.model_dump(exclude=excluded))

@@ -15,6 +15,7 @@ from fbftl_flwr.methods.stages import (
     Stage,
 )
 from fbftl_flwr.scenario.choices import DATA_SETS, MODELS
+from fbftl_flwr.scenario.heads import head_conflicts
 from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.scenario.methods import chosen_entry, create
 from fbftl_flwr.scenario.schema import Scenario, suggest
@@ -28,6 +29,7 @@ def conflicts(scenario: Scenario) -> Iterator[str]:
     yield from _public_data(scenario)
     yield from _model(scenario)
     yield from _methods(scenario)
+    yield from head_conflicts(scenario)
 
 
 def missing_paths(scenario: Scenario) -> Iterator[str]:

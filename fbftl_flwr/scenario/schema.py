@@ -191,6 +191,11 @@ class Clients(Section):
         default_attackers(CLIENTS), "The first so many attack. Default: 30% of `count`.", ge=0
     )
     fraction: float = setting(1.0, "The share of clients sampled each round.", gt=0, le=1)
+    training: Literal["auto", "sgd", "closed-form"] = setting(
+        "auto",
+        "`sgd`, or `closed-form`, which fits the head's last layer to class statistics in one "
+        "round. `auto` is `closed-form` for a vote with no rule and no sampling, else `sgd`.",
+    )
     epochs: int = setting(defaults.LOCAL_EPOCHS, "Local epochs in a round.", ge=1, le=1000)
     batch_size: int = setting(defaults.LOCAL_BATCH, "Images in a step, at most.", ge=1)
     learning_rate: float = setting(defaults.LOCAL_RATE, "For SGD.", gt=0, le=10)
@@ -275,6 +280,10 @@ class DefenseStages(Section):
         stages.AGGREGATOR.off, _choices(stages.AGGREGATOR)
     )
     aggregator_options: dict[str, JsonValue] = setting({}, "Arguments for your own aggregator.")
+    ensemble: Annotated[str, _choice(stages.ENSEMBLE)] = setting(
+        stages.ENSEMBLE.off, _choices(stages.ENSEMBLE)
+    )
+    ensemble_options: dict[str, JsonValue] = setting({}, "Arguments for your own grouping.")
     repair: Annotated[str, _choice(stages.REPAIR)] = setting(
         stages.REPAIR.off, _choices(stages.REPAIR)
     )
@@ -287,7 +296,8 @@ class DefenseStages(Section):
     )
     attackers: int | None = setting(
         None,
-        "The f that a rule is told. Default: the attackers expected in a round, rounded up.",
+        "The f that a rule is told. Default: the attackers expected in a round, rounded up. A "
+        "vote is proven against so many clients, by default `clients.attackers`.",
         ge=0,
     )
 
@@ -353,6 +363,11 @@ class Scenario(Section):
         clients = self.clients
         expected = -(-clients.attackers * clients.sampled // clients.count)
         return expected if self.defense.attackers is None else self.defense.attackers
+
+    @property
+    def hostile_clients(self) -> int:
+        """How many are expected in the whole federation, and not in a round."""
+        return self.clients.attackers if self.defense.attackers is None else self.defense.attackers
 
     @property
     def attack_rounds(self) -> range:

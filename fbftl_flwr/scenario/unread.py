@@ -8,6 +8,7 @@ from fbftl_flwr.methods.stages import (
     AGGREGATOR,
     ATTACK,
     CHOSEN,
+    ENSEMBLE,
     FILTER,
     INFERENCE,
     PREAGGREGATION,
@@ -16,6 +17,7 @@ from fbftl_flwr.methods.stages import (
     UPDATE_ATTACK,
 )
 from fbftl_flwr.scenario.app_section import DECIDED_BY_THE_APP, READ_BY_THE_SERVER, READ_WITH_AN_APP
+from fbftl_flwr.scenario.heads import CLOSED_FORM, training_of
 from fbftl_flwr.scenario.keys import FIELDS, OPERATIONAL, flatten
 from fbftl_flwr.scenario.methods import chosen, has_own_class
 from fbftl_flwr.scenario.schema import Scenario, default_attackers, resolved_weights
@@ -68,6 +70,8 @@ def _read_by_methods(settings: Mapping[str, Any]) -> Iterator[str]:
                     yield own.key
     if has_own_class(settings, AGGREGATOR) or has_own_class(settings, PREAGGREGATION):
         yield TOLD_ATTACKERS  # Its class may ask for it.
+    if chosen(settings, ENSEMBLE):
+        yield TOLD_ATTACKERS
 
 
 def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator[str]:
@@ -94,6 +98,10 @@ def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator
     weights = resolved_weights(get("model.name", ""), get("model.weights"))
     if not get("pretrain.epochs") or weights != "none":
         yield from ("pretrain.shift", "pretrain.flip")
+    if training_of(settings) == CLOSED_FORM:
+        yield from ("clients.epochs", "clients.momentum", "clients.coral")
+        if not chosen(settings, UPDATE_ATTACK):  # One may reckon with it.
+            yield "clients.learning_rate"
     if get("rounds") == 0:
         unused = {
             key

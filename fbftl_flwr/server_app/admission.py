@@ -159,6 +159,8 @@ class DeployedRoster(Roster):
         )
         if self._assembled and self.participants[partition] != participant:
             raise InputError(f"Client {partition} came back with another role or other data")
+        if self._partition_of(node) != partition:
+            self.unbound.add(partition)
         self.participants[partition], self._nodes[partition] = participant, node
         scored = attack_settings(self.scenario)
         if greeting.role == "attacker" and (key := first_difference(scored, greeting.attack)):

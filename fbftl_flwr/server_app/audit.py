@@ -16,6 +16,7 @@ from fbftl_flwr.report.page import write_report
 from fbftl_flwr.runtime.compute import threads
 from fbftl_flwr.runtime.errors import InputError, explaining_memory
 from fbftl_flwr.runtime.progress import Stopwatch
+from fbftl_flwr.scenario.heads import is_closed_form
 from fbftl_flwr.scenario.resuming import check_folder
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.scenario.unread import ignored_settings
@@ -27,6 +28,7 @@ from fbftl_flwr.store.origin import what_changed
 from fbftl_flwr.store.result import Result
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.strategies import Pretraining
+from fbftl_flwr.training.closed_form import blank_statistics, last_layer
 from fbftl_flwr.wire.records import to_record
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,8 @@ class Audit:
     def reply_bytes(self) -> int:
         """The size of the arrays in an honest reply."""
         model = self.plan.pretrainer.initial
+        if is_closed_form(self.scenario) and (found := last_layer(model)):
+            return sum(array.nbytes for array in blank_statistics(found[1]).values())
         trained = model.head if trains_head_only(self.scenario, model) else model
         return sum(value.nbytes for value in trained.state_dict().values())
 

@@ -17,10 +17,11 @@ from fbftl_flwr.runtime.progress import Stopwatch
 from fbftl_flwr.scenario.unread import ignored_settings
 from fbftl_flwr.server_app.repair_scores import repair_scores
 from fbftl_flwr.server_app.rounds import Rounds
+from fbftl_flwr.server_app.vote_proof import prove_clients
 from fbftl_flwr.store.environment import environment
 from fbftl_flwr.store.origin import Origin
 from fbftl_flwr.store.outcomes import Outcomes
-from fbftl_flwr.store.result import BranchRound, Controlled, Rate, Result, Seconds
+from fbftl_flwr.store.result import BranchRound, Certificate, Controlled, Rate, Result, Seconds
 
 
 def conclude(
@@ -58,6 +59,7 @@ def conclude(
     trained, triggered_set = under("model", rounds.attacked), scorer.triggered_set
     update_attack = plan.methods.update_attack if attackers else None
     measured = during or [line.attacked for line in rounds.lines[-1:]]
+    vote = prove_clients(rounds)
     result = Result(
         scenario=scenario.model_dump(mode="json"),
         model_digest=digest_arrays(model),
@@ -92,7 +94,8 @@ def conclude(
             for partition, participant in sorted(roster.participants.items())
         ],
         faults=faults,
-        warnings=warnings,
+        warnings=[*warnings, *vote.warnings],
+        certificate=Certificate(clients=vote.proof) if vote.proof else None,
         classes=list(plan.data.classes),
         target=plan.data.classes[plan.backdoor.target] if plan.backdoor else None,
         image_shape=list(plan.data.test.shape),

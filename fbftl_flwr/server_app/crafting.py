@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from flwr.app import ConfigRecord, Message
 from torch import Tensor
@@ -24,6 +25,7 @@ from fbftl_flwr.wire import protocol
 from fbftl_flwr.wire.checks import BadReplyError, check_arrays, check_count
 from fbftl_flwr.wire.collusion import Collusion, Exchange, rule_probe
 from fbftl_flwr.wire.combine import Combiner
+from fbftl_flwr.wire.groups import Groups
 from fbftl_flwr.wire.records import to_record
 
 # How many images the attackers judge a step on. A head runs on embeddings, which cost little.
@@ -77,6 +79,27 @@ class Crafting:
             if (own := crafted.get(reply.metadata.src_node_id)) is not None:
                 reply.content[protocol.ARRAYS] = to_record(own)
         return list(crafted)
+
+    def take_over(
+        self, number: int, groups: Groups, heard: Sequence[Message], memory: Arrays
+    ) -> list[Sender]:
+        """Against a vote, attackers set their groups' heads outright, which is the most that any
+        update could do. An update is then a group's head minus the pre-trained one.
+
+        `heard` are the messages whose replies counted. Returns who attacked.
+        """
+        theirs = {m.metadata.dst_node_id: m for m in heard}
+        theirs = {own: m for own, m in theirs.items() if own in self.collusion.attackers}
+        hostile, start = {groups.group_of[own] for own in theirs}, self.learner.pretrained
+        heads: dict[Sender, Arrays] = dict(enumerate(groups.models))
+        crafted = replace(self.collusion, attackers=hostile).rewrite(
+            Exchange(number, start, self.combiner.layout(start, ()), heads),
+            lambda updates: np.mean([updates[group] for group in sorted(hostile)], axis=0),
+            memory,
+            lambda: self._goal(start, Task.of(theirs[min(theirs)]).patch),
+        )
+        groups.models = list((heads | crafted).values())
+        return [own for own in theirs if groups.group_of[own] in crafted]
 
     def _trained_cleanly(self, theirs: Sequence[Message], sent: Arrays) -> list[Arrays]:
         asked = []

@@ -28,6 +28,7 @@ class Roster(PollingGrid):
         self.timeout = scenario.clients.timeout or self.default_timeout
         self.participants: dict[int, Participant] = {}
         self.warnings: list[str] = []
+        self.unbound: set[int] = set()  # Partitions that were held without a credential for them.
         # For each message that has no reply yet: its partition, and the node that it went to.
         self._unanswered: dict[str, tuple[int, int]] = {}
         self._undeliverable: dict[str, Message] = {}

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from fbftl_flwr.aggregators.election import unpack
 from fbftl_flwr.attacks import PerRoundAttack
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays, digest_of, prefixed, under
@@ -77,9 +78,8 @@ class Rounds:
     def changed_model(self) -> bool:
         """Whether the clients moved the attacked model at all; a repair does not count."""
         trained, _ = self.unrepaired or (self.attacked, self.twin)
-        return digest_arrays(under("model", trained)) != digest_arrays(
-            self.scorer.learner.pretrained
-        )
+        model, start = under("model", trained), digest_arrays(self.scorer.learner.pretrained)
+        return any(digest_arrays(own) != start for own in unpack(model) or [model])
 
     def _advance(self, number: int) -> RoundLine:
         self.twin, twin_seconds = _timed(lambda: self._play_twin(number))

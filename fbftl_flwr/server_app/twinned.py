@@ -1,5 +1,6 @@
 """An audit's stages from the pre-trained model on, as a Flower strategy."""
 
+from functools import partial
 from typing import Any
 
 from flwr.app import ArrayRecord
@@ -11,6 +12,7 @@ from fbftl_flwr.assembly.learned import LearnedDefences
 from fbftl_flwr.assembly.model import build_learner
 from fbftl_flwr.assembly.plan import Plan
 from fbftl_flwr.defenses.repairing import repaired
+from fbftl_flwr.defenses.voting_head import VotingLearner
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays, under
 from fbftl_flwr.evaluation.scorer import Scorer
@@ -18,11 +20,14 @@ from fbftl_flwr.evaluation.triggered import TriggeredTestSet
 from fbftl_flwr.methods.stages import AGGREGATOR, FILTER, PREAGGREGATION, REPAIR
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX
 from fbftl_flwr.runtime.progress import Stopwatch
+from fbftl_flwr.scenario.heads import is_closed_form
 from fbftl_flwr.scenario.unread import settings_of
 from fbftl_flwr.server_app.crafting import Crafting
 from fbftl_flwr.server_app.federation import Federation
+from fbftl_flwr.server_app.grouped import GroupedFederation, PartitionVoting
 from fbftl_flwr.server_app.roster import Roster
 from fbftl_flwr.server_app.rounds import Rounds
+from fbftl_flwr.server_app.statistics import StatisticsCombiner, public_statistics
 from fbftl_flwr.store.origin import CODE, SPLIT, Origin
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.strategies import FrozenBackbone, RobustFedAvg
@@ -42,7 +47,7 @@ class Twinned(StrategyWrapper):
         self.plan, self.folder, self.origin, self.stopwatch = plan, folder, origin, stopwatch
         clients = plan.scenario.clients
         super().__init__(
-            RobustFedAvg(
+            (PartitionVoting if plan.groups else RobustFedAvg)(
                 plan.methods.aggregator,
                 min_replies=clients.min_replies,
                 seed=plan.scenario.seed,
@@ -80,6 +85,8 @@ class Twinned(StrategyWrapper):
     def _scorer(self, learner: Learner, learned: LearnedDefences) -> Scorer:
         scenario, test, deployment = self.plan.scenario, self.plan.data.test, learned.deployment()
         count, seed = scenario.evaluation.triggered, scenario.pretrain_seed
+        if self.plan.groups:
+            learner = VotingLearner(learner.reference, learner.settings, frozen=True)
         triggered = None
         if (backdoor := self.plan.backdoor) is not None:
             triggered = TriggeredTestSet(learner, test, backdoor, count, seed, deployment)
@@ -105,6 +112,14 @@ class Twinned(StrategyWrapper):
         crafting = None
         if self.plan.methods.update_attack is not None:
             crafting = Crafting(self.plan, roster, learner, strategy, combiner)
+        fitting = None
+        if is_closed_form(scenario) and scenario.rounds:
+            fitting = partial(StatisticsCombiner, server, public_statistics(server))
+        if isinstance(self.inner, PartitionVoting):
+            self.inner.divide(self.plan.groups, learner.pretrained, fitting)
+            return GroupedFederation(roster, strategy, self.inner, crafting)
+        if fitting:
+            self.inner.combiner = fitting(min_replies=combiner.min_replies, seed=combiner.seed)
         return Federation(roster, strategy, self.inner, learner.pretrained, crafting)
 
     def _twin_key(self, roster: Roster, learner: Learner, learned: LearnedDefences) -> str | None:
@@ -122,6 +137,7 @@ class Twinned(StrategyWrapper):
                 settings,
                 learner.reference.digest,
                 learner.parameter_names,
+                self.plan.groups,
             ),
             *(learned.digest(FILTER), methods.digest(PREAGGREGATION), methods.digest(AGGREGATOR)),
         )

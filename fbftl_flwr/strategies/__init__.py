@@ -6,5 +6,13 @@ from fbftl_flwr.strategies.frozen import FrozenBackbone
 from fbftl_flwr.strategies.legacy import LegacyRobustFedAvg
 from fbftl_flwr.strategies.pretraining import Pretraining
 from fbftl_flwr.strategies.robust import RobustFedAvg
+from fbftl_flwr.strategies.voting import VotingFedAvg
 
-__all__ = ["FrozenBackbone", "LegacyRobustFedAvg", "Pretraining", "Robust", "RobustFedAvg"]
+__all__ = [
+    "FrozenBackbone",
+    "LegacyRobustFedAvg",
+    "Pretraining",
+    "Robust",
+    "RobustFedAvg",
+    "VotingFedAvg",
+]
