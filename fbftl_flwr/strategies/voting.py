@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 # Flower has no public way to tell a simulation from a deployment.
 SIMULATED_GRIDS = ("InMemoryGrid", "LocalGrid")
-SHARING_WRAPPERS = ("fbftl_flwr.strategies.around", "flwr.serverapp.strategy.dp_")
+PRIVACY_WRAPPERS = "flwr.serverapp.strategy.dp_"
 NO_PROOF = "nothing is proven, since a client may hold several nodes; give VotingFedAvg nodes="
 
 
@@ -93,9 +93,9 @@ class VotingFedAvg(RobustFedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        if callers_in(SHARING_WRAPPERS):
+        if callers_in(PRIVACY_WRAPPERS):
             raise InputError(
-                "VotingFedAvg: a wrapper that clips or combines all replies voids its proof"
+                "VotingFedAvg: a privacy wrapper ties the groups together and voids its proof"
             )
         if self._groups is None or (server_round == 1 and self._returned is not None):
             self._form_groups(arrays, grid)

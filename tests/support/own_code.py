@@ -170,3 +170,10 @@ class Recording:
     def craft(self, seen):
         np.savez("seen.npz", honest=seen.honest, own=seen.own, step=seen.probe(seen.own))
         return -seen.own
+
+
+class AlwaysFirstClass:
+    """An update attack on a head of ten classes, whose biases come last."""
+
+    def craft(self, seen):
+        return 1e4 * (np.arange(seen.own.shape[1]) == seen.own.shape[1] - 10)
