@@ -92,7 +92,7 @@ class Election:
 
     @property
     def _unknown(self) -> Integers:
-        return np.count_nonzero(self.votes == UNKNOWN, axis=1).astype(np.int64)
+        return np.asarray((self.votes == UNKNOWN).sum(axis=1))
 
     @property
     def _unknown_casting(self) -> Integers | int:

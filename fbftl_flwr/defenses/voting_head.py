@@ -39,13 +39,13 @@ class VotingHead(nn.Sequential):
     def ballots(self, embeddings: Tensor) -> Tensor:
         """The logits for each input and head. The casting head's come last."""
         logits: Tensor = super().forward(embeddings)  # type: ignore[no-untyped-call]
-        return logits.unflatten(1, (self.voters + 1, self.classes))
+        return torch.unflatten(logits, 1, (self.voters + 1, self.classes))
 
     def forward(self, embeddings: Tensor) -> Tensor:
         logits = self.ballots(embeddings)
         places = torch.arange(self.classes, device=logits.device)
         chosen = (logits.argmax(dim=2, keepdim=True) == places).float()
-        votes = chosen[:, :-1].sum(dim=1) + chosen[:, -1] / 2 - self._place * places
+        votes: Tensor = chosen[:, :-1].sum(dim=1) + chosen[:, -1] / 2 - self._place * places
         if not embeddings.requires_grad or torch.compiler.is_exporting():
             return votes
         # Standardised, so that no head's scale, however wild, drowns the others.
@@ -70,7 +70,8 @@ def _is_linear(layer: nn.Module) -> bool:
 def _stacked(layers: Sequence[nn.Module]) -> nn.Module:
     states = [layer.state_dict() for layer in layers]
     state = {name: torch.cat([own[name] for own in states]) for name in states[0]}
-    stacked = nn.Linear(*reversed(state["weight"].shape), device="meta")
+    outputs, inputs = state["weight"].shape
+    stacked = nn.Linear(inputs, outputs, device="meta")
     stacked.load_state_dict(state, assign=True)
     return stacked
 

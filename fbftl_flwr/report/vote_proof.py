@@ -9,7 +9,7 @@ POINTS_SHOWN = 8
 
 
 def vote_sentences(result: Result) -> Iterator[str]:
-    if (proof := result.certificate and result.certificate.clients) is None:
+    if result.certificate is None or (proof := result.certificate.clients) is None:
         return
     claim = f"accuracy on these {proof.accuracy.n:,} images is at least {percent(proof.accuracy)}"
     if bound := proof.success_bound:
@@ -19,7 +19,7 @@ def vote_sentences(result: Result) -> Iterator[str]:
     if proof.failed_groups:
         yield f"Groups that failed, and count as further hostile votes: {len(proof.failed_groups)}."
     if 2 * (proof.attackers + len(proof.failed_groups)) > proof.groups:
-        yield "So many hostile votes are a majority; a useful proof needs more groups or fewer."
+        yield "So many hostile votes are a majority; a useful proof needs more groups."
     shown = proof.curve[:: -(-len(proof.curve) // POINTS_SHOWN)]
     points = ", ".join(f"{own.attackers}: {percent(own.accuracy)}" for own in shown)
     yield f"Proven accuracy by the number of hostile clients is {points}."

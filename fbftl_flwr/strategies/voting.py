@@ -9,7 +9,7 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 
-from fbftl_flwr.aggregators.base import Aggregator
+from fbftl_flwr.aggregators.base import Aggregator, Sender
 from fbftl_flwr.aggregators.election import UNKNOWN, Election, Integers
 from fbftl_flwr.runtime.errors import InputError, RunError
 from fbftl_flwr.runtime.seeding import derive_seed
@@ -160,7 +160,7 @@ class VotingFedAvg(RobustFedAvg):
         self._proves = self._nodes is not None or type(grid).__name__ in SIMULATED_GRIDS
         if not self._proves:
             log.warning("The groups will vote, but %s", NO_PROOF)
-        dealt = {node: place % count for place, node in enumerate(nodes)}
+        dealt: dict[Sender, int] = {node: place % count for place, node in enumerate(nodes)}
         self._groups = Groups(dealt, from_record(arrays), self.group_combiner)
         self._returned = None
 
