@@ -19,6 +19,7 @@ from fbftl_flwr.wire import protocol
 from fbftl_flwr.wire.records import from_record, to_record
 
 Account = dict[str, Any]
+Prepare = Callable[[list[Message]], None] | None  # May edit a round's messages before they go.
 
 
 class Federation:
@@ -36,14 +37,7 @@ class Federation:
         self.roster, self.strategy, self.robust, self.crafting = roster, strategy, robust, crafting
         self.first_state = prefixed("model", trained)
 
-    def play(
-        self,
-        number: int,
-        state: Arrays,
-        *,
-        behave: bool,
-        prepare: Callable[[list[Message]], None] | None = None,
-    ) -> Arrays:
+    def play(self, number: int, state: Arrays, *, behave: bool, prepare: Prepare = None) -> Arrays:
         self.robust.combiner.state = under("defence", state)
         config = ConfigRecord({protocol.BEHAVE: behave})
         arrays = to_record(under("model", state))

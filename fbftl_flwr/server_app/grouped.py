@@ -9,7 +9,7 @@ from fbftl_flwr.aggregators.election import pack, unpack
 from fbftl_flwr.disk.files import text_to_array
 from fbftl_flwr.disk.hashing import Arrays, prefixed, under
 from fbftl_flwr.server_app.crafting import Crafting
-from fbftl_flwr.server_app.federation import Federation, account_of
+from fbftl_flwr.server_app.federation import Federation, Prepare, account_of
 from fbftl_flwr.server_app.roster import Roster
 from fbftl_flwr.strategies import FrozenBackbone, VotingFedAvg
 from fbftl_flwr.wire import protocol
@@ -57,14 +57,7 @@ class GroupedFederation(Federation):
         super().__init__(roster, strategy, voting, pack(voting.groups.models))
         self.groups, self._takeover = voting.groups, crafting
 
-    def play(
-        self,
-        number: int,
-        state: Arrays,
-        *,
-        behave: bool,
-        prepare: Callable[[list[Message]], None] | None = None,
-    ) -> Arrays:
+    def play(self, number: int, state: Arrays, *, behave: bool, prepare: Prepare = None) -> Arrays:
         self.robust.restore(state)
         median, asked = prefixed("model", self.groups.median()), list[Message]()
 
