@@ -1,9 +1,5 @@
 """The app's two recorded runs as a federation and its twin, to be scored like our own."""
 
-from collections.abc import Callable
-
-from flwr.app import Message
-
 from fbftl_flwr.app_audit.app_model import AppModel
 from fbftl_flwr.app_audit.app_round import AppRound
 from fbftl_flwr.app_audit.recording import Recording
@@ -25,14 +21,7 @@ class Replay(Federation):
         self.roster, self.model, self.twin, self.attacked = roster, model, twin, attacked
         self.first_state = prefixed("model", model.arrays(twin.initial))
 
-    def play(
-        self,
-        number: int,
-        state: Arrays,
-        *,
-        behave: bool,
-        prepare: Callable[[list[Message]], None] | None = None,
-    ) -> Arrays:
+    def play(self, number: int, state: Arrays, *, behave: bool, prepare: object = None) -> Arrays:
         rounds = (self.twin if behave else self.attacked).rounds
         played = rounds[min(number, len(rounds)) - 1]
         if number > len(rounds):
