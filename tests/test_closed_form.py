@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+import timm.layers
 import torch
 from support.scenarios import run
 
 import fbftl_flwr
 from fbftl_flwr.server_app.statistics import StatisticsCombiner
-from fbftl_flwr.training.closed_form import _pooled, fit_layer, statistics_of
+from fbftl_flwr.training.closed_form import _pooled, fit_layer, is_affine, statistics_of
 from fbftl_flwr.training.server_context import ServerContext
 from fbftl_flwr.wire.combine import Reply
 from fbftl_flwr.wire.records import to_record
@@ -75,6 +76,16 @@ def test_statistics_that_no_data_could_have_are_left_out(
     assert list(record.rejected) == [1]
     assert reason in record.rejected[1]
     assert all(map(np.array_equal, head.values(), combined(good)[0].values()))
+
+
+def test_a_subclass_of_a_linear_layer_is_replaced_only_if_it_computes_the_same():
+    class Cosine(torch.nn.Linear):
+        def forward(self, inputs):
+            return super().forward(torch.nn.functional.normalize(inputs))
+
+    assert is_affine(timm.layers.Linear(4, 3))
+    assert not is_affine(Cosine(4, 3))
+    assert not is_affine(torch.nn.Linear(4, 3, bias=False))
 
 
 def test_one_round_gives_the_final_head_and_poison_reaches_it():

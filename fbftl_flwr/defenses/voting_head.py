@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fbftl_flwr.aggregators.election import unpack
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.models.transfer import TransferModel
+from fbftl_flwr.training.closed_form import is_affine
 from fbftl_flwr.training.learner import Learner
 
 # How sharply the gradient follows each head's best classes, in deviations of its logits.
@@ -29,7 +30,7 @@ class VotingHead(nn.Sequential):
         shared = []
         while len(rest[0]) > 1 and all(_same(own[0], rest[-1][0]) for own in rest):
             shared.append([own.pop(0) for own in rest][-1])
-        linear = all(len(own) == 1 and _is_linear(own[0]) for own in rest)
+        linear = len(rest[-1]) == 1 and is_affine(rest[-1][0])
         voters = _stacked([own[0] for own in rest]) if linear else _Each(rest)
         super().__init__(*shared, voters)
         self.classes, self.voters = classes, len(heads)
@@ -61,10 +62,6 @@ class _Each(nn.ModuleList):
 
     def forward(self, embeddings: Tensor) -> Tensor:
         return torch.cat([head(embeddings.clone()) for head in self], dim=1)  # One may edit them.
-
-
-def _is_linear(layer: nn.Module) -> bool:
-    return type(layer) is nn.Linear and layer.bias is not None
 
 
 def _stacked(layers: Sequence[nn.Module]) -> nn.Module:

@@ -1,7 +1,7 @@
 """A head's last layer from class statistics: linear discriminant analysis, with shrinkage."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -25,12 +25,22 @@ ABSENT = -1e4
 SLACK = 1e-4
 
 
+def is_affine(layer: nn.Module) -> TypeGuard[nn.Linear]:
+    """By what it computes: timm subclasses `nn.Linear` to do the same, and others to do more."""
+    if not isinstance(layer, nn.Linear) or layer.bias is None:
+        return False
+    probe = torch.linspace(-1, 2, layer.in_features).to(layer.weight)[None]
+    with torch.no_grad():
+        plain = nn.functional.linear(probe, layer.weight, layer.bias)
+        return torch.allclose(layer(probe), plain, equal_nan=True)
+
+
 def last_layer(model: TransferModel) -> tuple[str, nn.Linear] | None:
     """Its name and itself, if the head ends in a linear layer that statistics can replace."""
     for index, layer in list(model.head.named_children())[-1:]:
         name = f"head.{index}"
         free = not any(fixed.startswith(f"{name}.") for fixed in model.fixed)
-        if type(layer) is nn.Linear and layer.bias is not None and free:
+        if is_affine(layer) and free:
             return name, layer
     return None
 
