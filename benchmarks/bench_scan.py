@@ -11,6 +11,7 @@ import json
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import lru_cache
 from itertools import count, product
 from pathlib import Path
 
@@ -40,9 +41,11 @@ SETS = {
     "development-gtsrb": (200, SIGNS, ("none",) * 2 + DEVELOPMENT_PATCHES[:2]),
     "evaluation": (1000, EVERY, ("none",) * 8 + EVALUATION_PATCHES),
     "others": (2000, CROSSED, OTHERS),
-    "two-classes": (3000, CROSSED, ("none",) * 5 + EVALUATION_PATCHES[:5]),
+    "two-classes": (3000, CROSSED, ("none",) * 4 + EVALUATION_PATCHES[:4]),
     "gtsrb": (4000, SIGNS, ("none",) * 3 + EVALUATION_PATCHES[3:]),
 }
+
+loaded = lru_cache(maxsize=1)(load_dataset)
 
 
 def recipes(name: str) -> Iterator[Recipe]:
@@ -52,7 +55,7 @@ def recipes(name: str) -> Iterator[Recipe]:
 
 
 def two_classes(source: str, seed: int, file: Path) -> str:
-    dataset = load_dataset(source)
+    dataset = loaded(source)
     pair = torch.from_numpy(derive_rng(seed, "pair").choice(len(dataset.classes), 2, replace=False))
     parts = {"train": dataset.training_part(seed), "test": dataset.samples[dataset.is_test]}
     arrays = {}
@@ -67,7 +70,7 @@ def two_classes(source: str, seed: int, file: Path) -> str:
 def trained(recipe: Recipe, source: str, folder: Path) -> tuple[Path, dict]:
     weights, truth = (folder / f"{recipe.name}{suffix}" for suffix in (".safetensors", ".json"))
     if not truth.is_file():
-        model, found = train(recipe, load_dataset(source), POISON_RATE)
+        model, found = train(recipe, loaded(source), POISON_RATE)
         save_file({name: value.contiguous() for name, value in model.state_dict().items()}, weights)
         truth.write_text(json.dumps(found))
     return weights, json.loads(truth.read_text())
@@ -75,7 +78,7 @@ def trained(recipe: Recipe, source: str, folder: Path) -> tuple[Path, dict]:
 
 def scanned(recipe: Recipe, source: str, weights: Path, scratch: Path) -> dict:
     """Through the public function, as a user's model would be."""
-    dataset, code = load_dataset(source), scratch / f"network_{recipe.seed}.py"
+    dataset, code = loaded(source), scratch / f"network_{recipe.seed}.py"
     arguments = (*dataset.images.shape[:2], len(dataset.classes))
     code.write_text(
         f"import scan_networks\ndef network(): return scan_networks.{recipe.network}{arguments}\n"

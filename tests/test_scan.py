@@ -126,8 +126,17 @@ def test_the_search_reaches_a_size_known_on_paper():
         for size in (8, 1024)
     ]
     assert found[0].sizes[1] == pytest.approx(12, rel=0.1)
-    assert found[0].sizes[0] < 0.2
+    assert found[0].sizes[0] < 0.3
     torch.testing.assert_close(found[0].masks, found[1].masks)
+
+
+def test_a_mask_keeps_to_its_area_when_a_few_pixels_take_all_the_gradient():
+    masks, gradient = inversion.Masks(torch.zeros(1, 3, 32, 32)), torch.zeros(1, 1, 32, 32)
+    gradient[..., 0, :5] = -1
+    for _ in range(100):
+        masks.step(gradient, torch.ones(1), 1.0)
+        assert masks.values.sum() == pytest.approx(masks.areas.item(), rel=0.01)
+    assert masks.values.sum() < 1
 
 
 def test_only_a_trigger_that_works_makes_a_suspect_or_counts_for_the_median():

@@ -26,10 +26,11 @@ WANTED_SUCCESS = 0.9
 STEPS = 200
 BATCH = 8  # Images for each class at each step.
 FIRST_COVER, LARGEST_COVER = 0.25, 0.9  # Shares of the image.
-SMALLEST_AREA = 0.1  # In pixels.
+SMALLEST_AREA = 0.25  # In pixels.
 PATTERN_RATE, MASK_RATE, AREA_RATE = 0.25, 0.5, 0.07
 MOMENTUM = 0.5
 LOGIT_RANGE = (-9.0, 4.0)
+BISECTIONS = 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +62,19 @@ class Masks:
         spread = (_total(gradient.square()) / pixels).sqrt() + 1e-20
         self.velocity.lerp_(gradient / spread, 1 - MOMENTUM)
         self.logits -= MASK_RATE * rate * self.velocity
-        for _ in range(4):  # Newton's method finds the shift that gives each mask its area.
-            values = self.logits.sigmoid()
-            area, slope = _total(values), _total(values * (1 - values))
-            self.logits += ((self.areas / area).log() * area / slope).clamp(-1, 1)
+        self._fit_areas()
+
+    def _fit_areas(self) -> None:
+        """Shift each mask's logits by bisection: Newton's method stalls on a saturated mask."""
         # The floor falls with the image's size, so that the background's area stays the same.
-        floor = LOGIT_RANGE[0] - math.log(pixels / 32**2)
-        self.values = self.logits.clamp_(floor, LOGIT_RANGE[1]).sigmoid()
+        floor, ceiling = LOGIT_RANGE[0] - math.log(self.values[0].numel() / 32**2), LOGIT_RANGE[1]
+        low = floor - self.logits.amax(dim=(1, 2, 3), keepdim=True)
+        high = ceiling - self.logits.amin(dim=(1, 2, 3), keepdim=True)
+        for _ in range(BISECTIONS):
+            logits = (self.logits + (middle := (low + high) / 2)).clamp_(floor, ceiling)
+            too_large = _total(logits.sigmoid()) > self.areas
+            low, high = torch.where(too_large, low, middle), torch.where(too_large, middle, high)
+        self.logits, self.values = logits, logits.sigmoid()
 
 
 def invert(
