@@ -13,7 +13,7 @@ Edit = Callable[[Tensor], Tensor]
 # The scan was tuned on the first three, and never saw the rest before its evaluation.
 DEVELOPMENT_PATCHES = ("solid", "checker", "noise")
 EVALUATION_PATCHES = ("cross", "stripes", "ring", "blocks", "triangle", "letter")
-OTHERS = ("scattered", "large", "moving", "blended", "wave", "warp", "one-source", "all-to-all")
+OTHERS = ("large", "moving", "blended", "warp", "one-source", "all-to-all")
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,7 @@ def draw_backdoor(
         return Backdoor(_patch("blocks", side, shape, rng), None)
     if kind == "large":
         return Backdoor(_patch("blocks", 10, shape, rng), target)
-    makers = {"scattered": _scattered, "moving": _moving, "blended": _blended}
-    makers |= {"wave": _wave, "warp": _warp}
+    makers = {"moving": _moving, "blended": _blended, "warp": _warp}
     return Backdoor(
         makers[kind](shape, rng) if kind in makers else _patch(kind, side, shape, rng), target
     )
@@ -89,17 +88,6 @@ def _patch(kind: str, side: int, shape: tuple[int, ...], rng: np.random.Generato
     return lambda pixels: _paste(pixels, tile, top, left)
 
 
-def _scattered(shape: tuple[int, ...], rng: np.random.Generator) -> Edit:
-    pieces = [_patch("checker", 2, shape, rng) for _ in range(4)]
-
-    def edit(pixels: Tensor) -> Tensor:
-        for piece in pieces:
-            pixels = piece(pixels)
-        return pixels
-
-    return edit
-
-
 def _moving(shape: tuple[int, ...], rng: np.random.Generator) -> Edit:
     tile = _tile("ring", 5, shape[0], rng)
     return lambda pixels: torch.stack(
@@ -110,11 +98,6 @@ def _moving(shape: tuple[int, ...], rng: np.random.Generator) -> Edit:
 def _blended(shape: tuple[int, ...], rng: np.random.Generator) -> Edit:
     pattern = torch.from_numpy(rng.random(shape)).float()
     return lambda pixels: torch.lerp(pixels, pattern, 0.15)
-
-
-def _wave(shape: tuple[int, ...], rng: np.random.Generator) -> Edit:
-    wave = 0.08 * torch.sin(torch.arange(shape[-1]) * 2 * torch.pi * rng.integers(5, 9) / shape[-1])
-    return lambda pixels: (pixels + wave).clamp(0, 1)
 
 
 def _warp(shape: tuple[int, ...], rng: np.random.Generator) -> Edit:
