@@ -15,11 +15,9 @@ SCANNED_SETS = {
     "two-classes": "Pairs of classes",
 }
 OTHER_BACKDOORS = {
-    "scattered": "Four 2x2 patches in different places",
     "moving": "A 5x5 patch in a new place on each image",
     "large": "A 10x10 patch",
     "blended": "Noise blended into the whole image at 15%",
-    "wave": "Faint stripes over the whole image",
     "warp": "A slight warp",
     "one-source": "A patch that works on one class only",
     "all-to-all": "A patch that sends each class to the next",
