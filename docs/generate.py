@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import benchmark_tables
+import leaderboard_tables
 import result_tables
 
 from fbftl_flwr.report.formats import markdown_rows
@@ -16,6 +17,7 @@ from fbftl_flwr.scenario.listing import listing
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: ([^\n]+) -->\n).*?(<!-- end -->)", re.S)
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+TABLES = {"benchmark": benchmark_tables, "result": result_tables, "leaderboard": leaderboard_tables}
 
 
 def keys() -> str:
@@ -53,7 +55,9 @@ def methods() -> str:
 def project() -> str:
     """`pyproject.toml`, whose last table lists the keys that Flower accepts."""
     text, last = (ROOT / "pyproject.toml").read_text(encoding="utf-8"), "resume = false\n"
-    keys = "".join(f'{key} = ""\n' for key in FIELDS if not key.endswith("options"))
+    keys = "".join(
+        f'{key} = ""\n' for key in FIELDS if not key.endswith("options") and key[:4] != "app."
+    )
     return text.partition(last)[0] + last + keys
 
 
@@ -63,7 +67,7 @@ def block(request: str) -> str:
     kind, _, argument = name.partition("/")
     if kind == "experiment":
         return result_tables.experiment(argument, only)
-    module = {"benchmark": benchmark_tables, "result": result_tables}.get(kind)
+    module = TABLES.get(kind)
     table = getattr(module, argument) if module else {"keys": keys, "methods": methods}[name]
     return table(only) if only else table()
 

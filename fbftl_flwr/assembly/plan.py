@@ -1,5 +1,6 @@
 """Everything about a scenario that can be checked before any training."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fbftl_flwr.assembly.data import FederationData, Loader, federation_data, load_source
@@ -17,7 +18,7 @@ from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.rules import too_few_clients, unmet_needs
-from fbftl_flwr.scenario.schema import Scenario
+from fbftl_flwr.scenario.schema import App, Scenario
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,13 @@ class Plan:
     pretrainer: Pretrainer
 
 
-def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
+def make_plan(
+    scenario: Scenario,
+    load: Loader = load_dataset,
+    build: Callable[..., TransferModel] = build_model,
+) -> Plan:
+    if scenario.app != App():
+        raise InputError("app: these settings are for a Flower app; run `fbftl audit APP_FOLDER`")
     forget_edited_modules()
     device, methods = pick_device(scenario.device), Methods(scenario)
     # A user's own classes are known only now.
@@ -51,7 +58,7 @@ def make_plan(scenario: Scenario, load: Loader = load_dataset) -> Plan:
     if methods.measures_lpips:
         pretrained_lpips(device)
     shape, classes = data.test.shape, len(data.classes)
-    initial = build_model(model_spec(scenario), shape, classes, scenario.pretrain_seed).to(device)
+    initial = build(model_spec(scenario), shape, classes, scenario.pretrain_seed).to(device)
     _check_trainable(scenario, initial)
     pretrainer = Pretrainer(methods, data, initial)
     pretrainer.check()

@@ -12,7 +12,7 @@ Role = Literal["honest", "attacker"]
 
 
 class Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
 
 
 class Rate(Stored):
@@ -138,6 +138,10 @@ class Suspicion(Stored):
     twin_suspects: list[int]  # Accused although nobody attacked.
 
 
+class Certificate(Stored):
+    """What is proven of the deployed model, where the other figures are only measured."""
+
+
 class Participant(Stored):
     partition: int
     role: Role
@@ -161,6 +165,16 @@ class Seconds(Stored):
     total: float
 
 
+class AppScores(Stored):
+    """Of an audit of the user's own Flower app. A sample counts once for each pass over it."""
+
+    name: str
+    strategy: str
+    attackers_trained_on: int
+    poisoned_trained_on: int
+    notes: list[str]  # What the audit found or chose, and that its figures depend on.
+
+
 class Result(Stored):
     format: int = FORMAT
     scenario: dict[str, Any]
@@ -178,6 +192,7 @@ class Result(Stored):
     filter: FilterScores | None
     eraser: EraserScores | None = None
     repair: RepairScores | None = None
+    certificate: Certificate | None = None
     aggregation: AggregationScores
     suspicion: Suspicion | None = None  # None if no client has a score.
     clients: list[Participant]
@@ -193,6 +208,7 @@ class Result(Stored):
     head: Literal["given", "own", "new"] | None = None
     ignored_settings: list[str] = []  # Keys that were set, and that nothing read.
     origin: Origin = {}
+    app: AppScores | None = None
 
     @property
     def adaptive(self) -> bool:
