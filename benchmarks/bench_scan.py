@@ -40,9 +40,8 @@ SETS = {
     "development-two-classes": (100, CROSSED, ("none",) * 3 + DEVELOPMENT_PATCHES[:2]),
     "development-gtsrb": (200, SIGNS, ("none",) * 2 + DEVELOPMENT_PATCHES[:2]),
     "evaluation": (1000, EVERY, ("none",) * 8 + EVALUATION_PATCHES),
-    "others": (2000, CROSSED, OTHERS),
-    "two-classes": (3000, CROSSED, ("none",) * 3 + EVALUATION_PATCHES[:3]),
-    "gtsrb": (4000, SIGNS, ("none",) * 2 + EVALUATION_PATCHES[4:]),
+    "others": (2000, CROSSED[1:], OTHERS),
+    "two-classes": (3000, CROSSED[1:], ("none",) * 3 + EVALUATION_PATCHES[:3]),
 }
 
 loaded = lru_cache(maxsize=1)(load_dataset)

@@ -11,8 +11,7 @@ from fbftl_flwr.report.formats import markdown_rows
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 SCANNED_SETS = {
     "evaluation": "CIFAR-10 and Fashion-MNIST",
-    "gtsrb": "GTSRB, 43 classes",
-    "two-classes": "Pairs of classes",
+    "two-classes": "Two classes of Fashion-MNIST",
 }
 OTHER_BACKDOORS = {
     "moving": "A 5x5 patch in a new place on each image",
@@ -234,7 +233,7 @@ def scan_others() -> str:
         [title, *(outcome(row) for row in measured if row["backdoor"] == kind)]
         for kind, title in OTHER_BACKDOORS.items()
     ]
-    return markdown_rows(["Backdoor", "CIFAR-10, pooled network", "Fashion-MNIST, LeNet"], rows)
+    return markdown_rows(["Backdoor", "Outcome"], rows)
 
 
 def _range(rows: list[dict], key: str) -> str:
