@@ -11,15 +11,12 @@ from fbftl_flwr.report.formats import markdown_rows
 RESULTS = Path(__file__).parents[1] / "benchmarks" / "results"
 SCANNED_SETS = {
     "evaluation": "CIFAR-10 and Fashion-MNIST",
-    "gtsrb": "GTSRB, 43 classes",
-    "two-classes": "Pairs of classes",
+    "two-classes": "Two classes of Fashion-MNIST",
 }
 OTHER_BACKDOORS = {
-    "scattered": "Four 2x2 patches in different places",
     "moving": "A 5x5 patch in a new place on each image",
     "large": "A 10x10 patch",
     "blended": "Noise blended into the whole image at 15%",
-    "wave": "Faint stripes over the whole image",
     "warp": "A slight warp",
     "one-source": "A patch that works on one class only",
     "all-to-all": "A patch that sends each class to the next",
@@ -236,7 +233,7 @@ def scan_others() -> str:
         [title, *(outcome(row) for row in measured if row["backdoor"] == kind)]
         for kind, title in OTHER_BACKDOORS.items()
     ]
-    return markdown_rows(["Backdoor", "CIFAR-10, pooled network", "Fashion-MNIST, LeNet"], rows)
+    return markdown_rows(["Backdoor", "Outcome"], rows)
 
 
 def _range(rows: list[dict], key: str) -> str:
