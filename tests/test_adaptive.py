@@ -22,7 +22,7 @@ def test_knowing_the_eraser_beats_ignoring_it():
 
 def test_success_rises_with_budget_and_with_mask_size():
     full = success(GUARDED)
-    assert success(GUARDED | {"attack.adaptive_steps": 6, "attack.restarts": 1}).high < full.low
+    assert success(GUARDED | {"attack.adaptive_steps": 3, "attack.restarts": 2}).high < full.low
     assert success(GUARDED | {"attack.tau": 0.95}).high < full.low
 
 

@@ -67,6 +67,7 @@ def test_their_results_are_kept_and_never_mixed_with_new_ones(runs):
         fbftl_flwr.run(out="erased", resume=True)
     (cell,) = Path("sweep/cells").glob("0-mean-*")
     old = fbftl_flwr.load_result(cell)
-    fbftl_flwr.run_sweep(flatten(old.scenario), out="sweep")
+    written = {key: value for key, value in flatten(old.scenario).items() if key != "model.frozen"}
+    fbftl_flwr.run_sweep(written, out="sweep")
     assert fbftl_flwr.load_result(next(Path("sweep/outdated").glob("*/*"))) == old
     assert [path.exists() for path in runs].count(False) <= 1

@@ -107,7 +107,7 @@ AUDIT = {
     "evaluation.lpips": True,
 }
 # These name the user's files, code or columns, and are tested beside those.
-NEED_FILES = {"data.source", "data.public", "model.weights"}
+NEED_FILES = {"data.source", "data.public", "model.weights", "app.model", "app.test", "app.config"}
 
 
 @cache
