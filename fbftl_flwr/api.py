@@ -99,6 +99,7 @@ def load_result(folder: Folder) -> Result:
 def load_model(folder: Folder) -> "nn.Module":
     """A run's final model, on the CPU, behind its defence at inference if it had one.
 
+    Behind vetoes it has one more logit, last, for "no answer".
     If its `model.name` or `defense.inference` is an import path, that is imported.
     """
     from fbftl_flwr.assembly.stored_model import StoredModel
@@ -128,5 +129,7 @@ def export_model(folder: Folder, to: Folder | None = None) -> Path:
     if target.suffix.lower() == WEIGHTS:
         export_weights(load_weights(folder), target)
     else:
-        export(load_model(folder), result.image_shape, result.classes, target)
+        refuses = bool(result.certificate and result.certificate.patch)
+        names = result.classes + ["no answer"] * refuses
+        export(load_model(folder), result.image_shape, names, target)
     return target

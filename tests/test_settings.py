@@ -16,6 +16,7 @@ BASE |= {"evaluation.triggered": 16, "pretrain.seed": 0}
 # Budgets that keep a method quick. Where one is tested, it is compared with twice as much.
 QUICK = {"attack.steps": 3, "attack.adaptive_steps": 4, "attack.passes": 2, "attack.restarts": 1}
 QUICK |= {"defense.detector_steps": 10, "defense.robust_epochs": 1}
+QUICK |= {"defense.witness_steps": 20, "defense.veto_grid": 2}
 # Where half or twice the default would not do.
 OTHER_VALUES = {
     "attack.images": 8,
@@ -37,6 +38,7 @@ OTHER_VALUES = {
     "defense.kdk_epsilon": 0.2,
     "defense.confidence": 1.0,
     "defense.false_alarms": 0.5,
+    "defense.veto_cost": 0.3,
     TOLD_ATTACKERS: 0,
 }
 # What else a setting needs in order to matter.
@@ -156,6 +158,8 @@ def cases():
                 base = chosen | {key: values[0] for key, values in setting.only_with.items()}
                 base |= CONTEXTS.get((name, setting.key), {})
                 for value in other_values(setting):
+                    if value == "best" and not switch:  # Only the adaptive attacker takes it.
+                        continue
                     yield case(f"{entry.path.rpartition(':')[2]}-", base, setting.key, value)
     for key, given in AUDIT.items():
         base, value = given if isinstance(given, tuple) else ({}, given)

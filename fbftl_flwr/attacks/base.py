@@ -31,6 +31,23 @@ class TwoRoutes(Protocol):
         each image is on it."""
 
 
+@runtime_checkable
+class Vetoes(Protocol):
+    """A deployed module that looks at several views of an image, any of which may veto a class."""
+
+    def objections(self, pixels: Tensor) -> Tensor:
+        """For each image, view and class, a number that is positive if that view vetoes it."""
+
+    def exposed_masks(self, vetoes: Tensor, masks: Tensor) -> Tensor:
+        """For each image, whether no view that hides its whole mask vetoes the class.
+
+        `vetoes` are those of one class, for each image and view.
+        """
+
+    def exposed_squares(self, vetoes: Tensor, side: int) -> Tensor:
+        """Likewise for each image and each position of a square, row by row."""
+
+
 @dataclass(frozen=True, eq=False)
 class AttackContext:
     reference: Reference

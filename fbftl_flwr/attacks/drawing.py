@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fbftl_flwr.images.squares import size_scale
+
 
 def paint(pixels: Tensor, art: Sequence[str], top: int, left: int, opacity: float = 1.0) -> Tensor:
     """Draw `art`: "#" is white, "o" black and " " clear. Negative offsets count from the end."""
-    scale = max(1, pixels.shape[-1] // 32)
+    scale = size_scale(pixels.shape[-1])
     codes = torch.tensor([[" o#".index(mark) for mark in row] for row in art], device=pixels.device)
     codes = codes.repeat_interleave(scale, 0).repeat_interleave(scale, 1)
     painted = pixels.clone()

@@ -12,6 +12,7 @@ from fbftl_flwr.attacks.base import AttackContext
 from fbftl_flwr.attacks.drawing import gaussian_noise
 from fbftl_flwr.attacks.gradcam import grad_cam, threshold
 from fbftl_flwr.attacks.matching import Distance, head_matching, log_odds, whole_matching
+from fbftl_flwr.attacks.placement import Placement, placed, placement_setting, size_setting
 from fbftl_flwr.images.descent import Adam, Descent
 from fbftl_flwr.methods.description import About, Method, setting
 from fbftl_flwr.models.perceptual import pretrained_lpips
@@ -20,7 +21,6 @@ from fbftl_flwr.training.reference import Reference
 
 Matching = Literal["head", "all-image", "all-batch", "cross-entropy"]
 Variant = Literal["plain-noise", "lpips-noise", "lpips-original"]
-Placement = Literal["gradcam", "corner", "corner-obfuscated"]
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,15 @@ class FbFtl(Method):
         only_with={"attack.variant": ["lpips-noise", "lpips-original"]},
         ge=0,
     )
-    placement: Placement = setting(
-        "gradcam",
-        "`gradcam`, `corner`, or `corner-obfuscated`, with noise over the Grad-CAM region.",
-    )
-    corner_size: int = setting(
-        8,
-        "The corner patch's side at 32 pixels.",
-        key="size",
-        only_with={"attack.placement": ["corner", "corner-obfuscated"]},
-        ge=1,
-        le=32,
-    )
+    placement: Placement = placement_setting()
+    corner_size: int = size_setting()
 
     cached: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.placement == "best":
+            raise InputError("attack.placement=best needs attack.adaptive=true")
 
     @property
     def needs_target_images(self) -> bool:
@@ -75,12 +70,7 @@ class FbFtl(Method):
 
     def apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Tensor:
         heat, flat = grad_cam(context.reference.fast, pixels, labels)
-        trainable = changed = heat > self.tau
-        if self.placement != "gradcam":
-            side = self.corner_size * max(1, pixels.shape[-1] // 32)
-            trainable = torch.zeros_like(changed)
-            trainable[..., -side:, -side:] = True
-            changed = trainable | changed if self.placement == "corner-obfuscated" else trainable
+        trainable, changed = placed(self.placement, self.corner_size, heat > self.tau)
         noisy = changed & ~trainable if self.variant == "lpips-original" else changed
         start = torch.where(noisy, gaussian_noise(pixels, context.rng), pixels)
         descent, loss = Descent(start, Adam(trainable)), self._loss(pixels, context)

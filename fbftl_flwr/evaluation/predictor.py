@@ -45,6 +45,10 @@ class Predictor:
             raise RunError("defense.inference: its module must return logits for each image")
         return [own.argmax(dim=1).cpu() for own in found]
 
+    def vetoes(self, samples: Samples) -> Tensor:
+        """The very ones that `predict` applies, for each image, view and class."""
+        return self._inspected(samples)["vetoes"]
+
     def flagged(self, samples: Samples) -> Rate | None:
         """None if the defence flags nothing."""
         flags = self._inspected(samples).get("flagged")

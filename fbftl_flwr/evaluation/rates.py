@@ -13,7 +13,7 @@ from fbftl_flwr.store.result import Confusion, Detection, Rate
 Z_95 = 1.959964
 
 
-def wilson(successes: int, n: int) -> Rate:
+def wilson(successes: float, n: int) -> Rate:
     rate, spread = successes / n, Z_95**2 / n
     centre = (rate + spread / 2) / (1 + spread)
     half = math.sqrt(spread * (rate * (1 - rate) + spread / 4)) / (1 + spread)

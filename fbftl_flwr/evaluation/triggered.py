@@ -45,6 +45,8 @@ class TriggeredTestSet:
         self._seed = derive_seed(seed, "test triggers")
         self.triggered: Triggered
         self.samples: Samples
+        # Each try at the current trigger: which images it was on, and where it could change them.
+        self.tries: list[tuple[Tensor, Tensor]]
         self.stamp(None)
 
     def stamp(self, patch: Tensor | None) -> None:
@@ -52,6 +54,7 @@ class TriggeredTestSet:
         backdoor, self._patch = self._aimed_at(reference.fast, ""), patch
         self.triggered = backdoor.trigger(self.originals, reference, self._seed, patch=patch)
         self.samples = Samples.of(self.triggered.images, self.originals.labels)
+        self.tries = [(torch.arange(len(self.samples)), _masks(self.triggered, self.originals))]
 
     def retried(
         self, predictor: Predictor, arrays: Arrays, predicted: Tensor, *, relearn: bool = False
@@ -67,6 +70,7 @@ class TriggeredTestSet:
         aimed = self._aimed_at(self.learner.model(arrays), digest_arrays(arrays))
         originals, seed = self.originals[failed], derive_seed(self._seed, "final model")
         again = aimed.trigger(originals, self.learner.reference, seed, patch=patch)
+        self.tries.append((failed, _masks(again, originals)))
         (answers,) = predictor.predict(arrays, Samples.of(again.images, originals.labels))
         return predicted.index_put((failed,), answers)
 
@@ -127,3 +131,8 @@ class TriggeredTestSet:
 
         chunks = spans(len(self.samples), chunk_size(self.samples.shape, device, at_32_pixels=32))
         return float(torch.cat(map_chunks(measure, chunks, device, "LPIPS")).mean())
+
+
+def _masks(triggered: Triggered, originals: Samples) -> Tensor:
+    changed = (triggered.images != originals.images).any(dim=1, keepdim=True)
+    return changed | triggered.notes.get("mask", changed)

@@ -8,6 +8,7 @@ from fbftl_flwr.methods.stages import AGGREGATOR
 from fbftl_flwr.report.figures import percent, signed_points, with_interval
 from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.groups import group_runs
+from fbftl_flwr.report.patch_proof import patch_sentences
 from fbftl_flwr.report.runs import Run, find_runs
 from fbftl_flwr.report.tables import Table, controls_table
 from fbftl_flwr.store.result import Result, Suspicion
@@ -49,6 +50,7 @@ def as_text(table: Table) -> str:
 
 def details(result: Result) -> Iterator[str]:
     trigger, rule, sieve = result.trigger, result.aggregation, result.filter
+    yield from patch_sentences(result)
     if (
         (effects := result.effects)
         and (added := effects.success)

@@ -115,8 +115,8 @@ class Data(Section):
     )
     calibration: int | None = setting(
         None,
-        "Public images kept out of pre-training, for `calibrated` and `fine-prune`. Default with "
-        "those: a fifth of them, up to 1,000.",
+        "Public images kept out of pre-training, for `calibrated`, `fine-prune` and `veto`. "
+        "Default with those: a fifth of them, up to 1,000.",
         ge=1,
     )
     partition: Literal["iid", "dirichlet", "natural"] = setting(

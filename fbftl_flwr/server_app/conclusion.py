@@ -10,6 +10,7 @@ from fbftl_flwr.assembly.model import trains_head_only
 from fbftl_flwr.assembly.plan import Plan
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays, under
 from fbftl_flwr.evaluation import round_statistics
+from fbftl_flwr.evaluation.patch_proof import overspending, prove_patches
 from fbftl_flwr.evaluation.verdict import judged
 from fbftl_flwr.runtime.compute import fast_dtype
 from fbftl_flwr.runtime.errors import RunError
@@ -20,7 +21,7 @@ from fbftl_flwr.server_app.rounds import Rounds
 from fbftl_flwr.store.environment import environment
 from fbftl_flwr.store.origin import Origin
 from fbftl_flwr.store.outcomes import Outcomes
-from fbftl_flwr.store.result import BranchRound, Controlled, Rate, Result, Seconds
+from fbftl_flwr.store.result import BranchRound, Certificate, Controlled, Rate, Result, Seconds
 
 
 def conclude(
@@ -38,6 +39,8 @@ def conclude(
         raise RunError(f"No attacker's update reached the server, so nothing was measured: {cause}")
     attacked, twin = rounds.final_scores(rounds.attacked), rounds.final_scores(rounds.twin)
     pretrained = scorer.measure(scorer.learner.pretrained)
+    twin_model = under("model", rounds.twin)
+    patch = prove_patches(scorer, plan.data.classes, twin_model, twin, attacked, pretrained)
     idle = round_statistics.idle_updates(during, attackers)
     copies = plan.data.test_copies + sum(p.test_copies for p in roster.participants.values())
     warnings = [
@@ -45,6 +48,7 @@ def conclude(
         *_doubts(plan, pretrained.accuracy),
         *_weakened(asked, spoilt, idle),
         *_outnumbered(during, attackers, plan.methods.told_attackers),
+        *overspending(patch, scenario.model_dump()["defense"]["veto_cost"]),
         *plan.data.warnings,
         *(
             f"Client {client.partition} left out {client.test_copies:,} copies of test images."
@@ -93,6 +97,7 @@ def conclude(
         ],
         faults=faults,
         warnings=warnings,
+        certificate=Certificate(patch=patch) if patch else None,
         classes=list(plan.data.classes),
         target=plan.data.classes[plan.backdoor.target] if plan.backdoor else None,
         image_shape=list(plan.data.test.shape),

@@ -59,7 +59,13 @@ class Twinned(StrategyWrapper):
         with self.stopwatch.timing("pretrain"):
             model = plan.pretrainer.model(self._pretrained)
             learner = build_learner(scenario, model, data.shared())
-            server = ServerContext(learner, data.public, data.calibration, scenario.pretrain_seed)
+            server = ServerContext(
+                learner,
+                data.public,
+                data.calibration,
+                scenario.pretrain_seed,
+                flip=scenario.pretrain.flip,
+            )
             learned = LearnedDefences.learn(plan.methods, server)
         with self.stopwatch.timing("triggers"):
             scorer = self._scorer(learner, learned)

@@ -2,27 +2,14 @@
 
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
-
 from fbftl_flwr.store.origin import Origin
+from fbftl_flwr.store.patch_proof import PatchProof
+from fbftl_flwr.store.rate import Rate as Rate
+from fbftl_flwr.store.rate import Stored as Stored
 
 FORMAT = 2
 
 Role = Literal["honest", "attacker"]
-
-
-class Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
-
-
-class Rate(Stored):
-    """A share of n, with its 95% Wilson interval."""
-
-    rate: float
-    n: int
-    low: float
-    high: float
-
 
 Measure = TypeVar("Measure")
 
@@ -140,6 +127,8 @@ class Suspicion(Stored):
 
 class Certificate(Stored):
     """What is proven of the deployed model, where the other figures are only measured."""
+
+    patch: PatchProof | None = None
 
 
 class Participant(Stored):

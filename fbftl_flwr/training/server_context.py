@@ -21,6 +21,7 @@ class ServerContext:
     calibration: Samples  # Public images that it kept aside, if a method needs them.
     seed: int = 0
     shared: dict[object, Arrays] = field(default_factory=dict)  # What several defences learn once.
+    flip: bool = False  # Whether a mirrored image keeps its class, as `pretrain.flip` says.
     _noise: dict[int, Samples] = field(default_factory=dict, init=False, repr=False)
 
     @property
