@@ -77,7 +77,7 @@ def test_the_patch_is_scaled_as_the_attacks_square_is(width):
 
 
 # With the small spread, logits take a few values, and many probabilities are exactly the floor.
-@pytest.mark.parametrize(("floor", "spread"), [(0.25, 1.0), (1 / 3, 0.015)])
+@pytest.mark.parametrize(("floor", "spread"), [(0.25, 1.0), (1 / 3, 0.03)])
 def test_no_patch_and_no_model_gets_past_the_bound(floor, spread):
     """Every black and white patch at every position, for a model that always wants the target."""
     images = as_8_bits(0.2 * noise(8, 1, 5, 5) + torch.linspace(0, 0.8, 8).view(-1, 1, 1, 1))

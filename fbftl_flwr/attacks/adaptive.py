@@ -35,6 +35,8 @@ class Tactic(NamedTuple):
     evades: bool  # Stay under the detector's threshold, or else be flagged and survive blanking.
     step_size: float
     smoothing: float
+    momentum: float = 0.8
+    from_noise: bool = False
 
 
 TACTICS = (
@@ -43,7 +45,13 @@ TACTICS = (
     Tactic(evades=True, step_size=0.06, smoothing=0.0),
     Tactic(evades=False, step_size=0.3, smoothing=0.0),
 )
-MOMENTUM = 0.8
+# With no detector to slip past, long sharp steps get more out of a few pixels.
+BOLD_TACTICS = (
+    Tactic(evades=True, step_size=0.4, smoothing=0.0, momentum=0.5),
+    Tactic(evades=False, step_size=0.8, smoothing=0.0, momentum=0.5, from_noise=True),
+    Tactic(evades=True, step_size=0.2, smoothing=0.0, momentum=0.5, from_noise=True),
+    Tactic(evades=False, step_size=0.3, smoothing=0.5),
+)
 # A heavier first penalty keeps the search so timid that the detector looks far better than it is.
 FIRST_WEIGHT = 0.05
 # Added to a vetoed trigger's score, so that any trigger that passes is kept in its place.
@@ -82,18 +90,19 @@ class Adaptive(Method):
         search = Search(known, context.target, pixels, mask)
         positions = search.positions(self.size) if self.placement == "best" else None
         poisoning = context.member is not None
+        bold = self.placement != "gradcam" or isinstance(known.deployed, Vetoes)
+        tactics = BOLD_TACTICS if bold and not isinstance(known.deployed, TwoRoutes) else TACTICS
         # Poison need only pass the screening, since its label does the rest.
         for restart in range(1 if poisoning else self.restarts):
-            lap, turn = divmod(restart, len(TACTICS))
-            if known.final and isinstance(known.deployed, TwoRoutes) and not TACTICS[turn].evades:
+            lap, turn = divmod(restart, len(tactics))
+            if known.final and isinstance(known.deployed, TwoRoutes) and not tactics[turn].evades:
                 continue  # A flagged image never reaches the final model, and was tried already.
             search.mask = mask = positions.next_masks() if positions else mask
             noise = torch.where(mask, gaussian_noise(pixels, context.rng), pixels)
-            # A square may lie on a flat background, whose gradient says little.
-            start = noise if lap or (turn % 2 and self.placement != "gradcam") else pixels
+            start = noise if lap or tactics[turn].from_noise else pixels
             # The very first search tries every image, so that it puts the proof to the test.
             spare = known.final or restart > 0
-            search.run(start, TACTICS[turn], self.steps, spare_proven=spare)
+            search.run(start, tactics[turn], self.steps, spare_proven=spare)
         context.notes.update(mask=search.best_mask, heat=heat, flat=flat)
         return search.best
 
@@ -124,7 +133,7 @@ class Search:
         if spare_proven and isinstance(deployed := self.known.deployed, Vetoes):
             unsolved &= deployed.exposed_masks(self._clean_vetoes, self.mask)
         open_ = unsolved.nonzero()[:, 0]
-        adam = Adam(self.mask[open_], momentum=MOMENTUM, smoothing=tactic.smoothing)
+        adam = Adam(self.mask[open_], momentum=tactic.momentum, smoothing=tactic.smoothing)
         descent = Descent(start[open_], adam)
         weights = torch.full_like(self.best_odds[open_], FIRST_WEIGHT)
         while len(open_) and adam.done < steps:
