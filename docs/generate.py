@@ -9,6 +9,7 @@ from pathlib import Path
 import benchmark_tables
 import leaderboard_tables
 import result_tables
+import veto_tables
 
 from fbftl_flwr.report.formats import markdown_rows
 from fbftl_flwr.scenario.keys import FIELDS
@@ -18,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: ([^\n]+) -->\n).*?(<!-- end -->)", re.S)
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 TABLES = {"benchmark": benchmark_tables, "result": result_tables, "leaderboard": leaderboard_tables}
+TABLES["veto"] = veto_tables
 
 
 def keys() -> str:

@@ -12,6 +12,7 @@ from fbftl_flwr.sweeps.grid import expand
 
 MEASURES = (
     r"^(verdict\.kind|attack_complete|accuracy$|accuracies.*rate|attack_success|filter"
+    r"|certificate\.patch\.(.*\.(rate|n|low|high)$|worst_target|accuracy_cost|seconds)"
     r"|eraser.*rate|trigger\.(lpips$|mask|flat)|repair\.accuracy_change\.(value|low|high))"
 )
 

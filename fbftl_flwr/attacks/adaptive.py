@@ -23,7 +23,6 @@ from fbftl_flwr.attacks.placement import (
 from fbftl_flwr.images.descent import Adam, Descent, loss_and_gradient
 from fbftl_flwr.images.samples import as_8_bits
 from fbftl_flwr.methods.description import About, Method, setting
-from fbftl_flwr.models.transfer import TransferModel
 
 # An image's search ends once the target is this far ahead, in log-odds.
 ENOUGH = 1.0
@@ -189,7 +188,7 @@ def _past_vetoes(logits: Tensor, objections: Tensor, target: int, evades: bool) 
     return score.detach() + (loss - loss.detach())
 
 
-def _straight_through(model: TransferModel, pixels: Tensor) -> AbstractContextManager[object]:
+def _straight_through(model: nn.Module, pixels: Tensor) -> AbstractContextManager[object]:
     """Meanwhile, the gradient in what the model is shown goes to `pixels` (Athalye et al. 2018)."""
     thread = threading.get_ident()  # Other threads run the same model on other images.
 
@@ -198,4 +197,4 @@ def _straight_through(model: TransferModel, pixels: Tensor) -> AbstractContextMa
             return None
         return inputs[0].detach() + (pixels - pixels.detach())
 
-    return model.backbone.register_forward_pre_hook(connect)
+    return model.get_submodule("backbone").register_forward_pre_hook(connect)

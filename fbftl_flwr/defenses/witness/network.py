@@ -6,6 +6,7 @@ so coarse that float32 holds every partial sum exactly. No order of summing then
 """
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -57,11 +58,9 @@ class TrainableWitness(nn.Module):
     @torch.no_grad()
     def exact_arrays(self) -> Arrays:
         """What `Witness` is made from."""
-        layers = [
-            nn.utils.fuse_conv_bn_eval(convolution.eval(), norm.eval())
-            for convolution, norm in zip(self.convolutions, self.norms, strict=True)
-        ]
-        arrays = {}
+        pairs: list[Any] = list(zip(self.convolutions.eval(), self.norms.eval(), strict=True))
+        layers = [nn.utils.fuse_conv_bn_eval(*pair) for pair in pairs]
+        arrays: Arrays = {}
         for index, layer in enumerate([*layers, self.head]):
             weight, bias = _coarsened(layer.weight.cpu(), UNIT * layer.bias.cpu())
             arrays |= {f"weights.{index}": weight.numpy(), f"biases.{index}": bias.numpy()}
