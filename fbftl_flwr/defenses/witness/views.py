@@ -46,9 +46,9 @@ class Views(nn.Module):
         return torch.where(self._vetoes(gaps), under.clamp(min=1e-6), under.clamp(max=0))
 
     def _gaps(self, pixels: Tensor) -> Tensor:
-        if pixels.shape[-2:] != self.holes.shape[-2:]:
-            height, width = self.holes.shape[-2:]
-            raise ValueError(f"the vetoes are made for images of {height}x{width} pixels")
+        shape = (self.witness.weights[0].shape[1] - 1, *self.holes.shape[-2:])
+        if pixels.shape[1:] != shape:
+            raise ValueError(f"the vetoes are made for images of shape {shape}")
         logits: Tensor = self.witness(cut(pixels[:, None], self.holes))
         logits = logits.unflatten(0, (-1, self.holes.shape[0]))
         return logits.detach().amax(dim=2, keepdim=True) - logits
