@@ -3,6 +3,7 @@
 from typing import Any, Generic, Literal, TypeVar
 
 from fbftl_flwr.store.origin import Origin
+from fbftl_flwr.store.patch_proof import PatchProof
 from fbftl_flwr.store.rate import Rate as Rate
 from fbftl_flwr.store.rate import Stored as Stored
 from fbftl_flwr.store.vote_proof import ClientsProof
@@ -129,6 +130,7 @@ class Certificate(Stored):
     """What is proven of the deployed model, where the other figures are only measured."""
 
     clients: ClientsProof | None = None
+    patch: PatchProof | None = None
 
 
 class Participant(Stored):
