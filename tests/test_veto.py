@@ -183,6 +183,14 @@ def test_a_run_proves_its_bound_and_the_saved_model_is_what_was_scored(finished,
         assert "any 8x8 patch" in text and "It assumes" in " ".join(text.split())
 
 
+def test_with_a_vote_both_proofs_are_given_and_the_clients_bound_is_the_tighter():
+    result = run(VETO | {"defense.ensemble": "vote", "clients.count": 5, "clients.attackers": 1})
+    clients, patch = result.certificate.clients, result.certificate.patch
+    success = result.attack_success.attacked.rate
+    assert success <= clients.success_bound.rate <= patch.mask_bound.rate
+    assert 0.5 < clients.accuracy.rate <= result.accuracy
+
+
 def test_an_export_vetoes_the_same_and_names_its_last_logit(finished, plan):
     folder, pixels, files = finished[0], plan.data.test[:5].pixels("cpu"), {"classes.json": ""}
     path = fbftl_flwr.export_model(folder, Path("model.pt2"))
