@@ -58,7 +58,7 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
 
 
 def _row(side: str, model: str, seconds: float, accuracies: pd.Series) -> Row:
-    accuracy = {name: round(getattr(accuracies, name)(), 4) for name in ("mean", "min", "max")}
+    accuracy = {name: round(float(accuracies.agg(name)), 4) for name in ("mean", "min", "max")}
     return {"side": side, "model": model, "seconds": round(seconds, 1), "accuracy": accuracy}
 
 
