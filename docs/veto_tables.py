@@ -35,7 +35,7 @@ def bounds(only: Selection) -> str:
     return markdown_rows([*header, "Cost", "Refused", "ms an image, with / without"], rows)
 
 
-def attacks(only: Selection) -> str:
+def attacks() -> str:
     rows = [
         [
             *(run["data"], run["defence"], run["attack"]),
@@ -44,7 +44,7 @@ def attacks(only: Selection) -> str:
             _rate(run, f"{PROOF}.mask_bound"),
             "" if pd.isna(cost := run[f"{PROOF}.accuracy_cost"]) else f"{100 * cost:.1f}",
         ]
-        for run in _runs(only)
+        for run in _runs({})
     ]
     header = ["data", "defence", "attack", "Success", "No attackers", "Bound, real masks", "Cost"]
     return markdown_rows(header, rows)
