@@ -14,7 +14,7 @@ run: install
 	$(BIN)/fbftl run
 
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

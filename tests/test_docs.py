@@ -8,7 +8,7 @@ import pytest
 from support.images import needs_weights, pictures, write_folder
 from support.processes import ROOT, free_port
 
-BLOCK = re.compile(r"(<!-- not run[^\n]*\n|<!-- the same on[^\n]*\n)?```(\w+)\n(.*?)```", re.S)
+BLOCK = re.compile(r"(<!-- (?:not run|the same on|goes on)[^\n]*\n)?```(\w+)\n(.*?)```", re.S)
 HUB_MODELS = ("timm/resnet18.a1_in1k", "timm/vit_small_patch14_dinov2.lvd142m")
 # At their full length these take minutes, and test_adaptive.py shows that they work.
 BOTH_DEFENCES = "--set defense.pretraining=robust --set defense.inference=erase"
@@ -44,6 +44,8 @@ def test_the_page_runs_from_top_to_bottom(page, processes, tmp_path):
                 Path(named[1]).write_text(code)
         elif "the same on" in note:
             assert " ".join(code.split()) in " ".join(output.split())
+        elif "goes on" in note:
+            output = processes.start(sys.executable, "-c", runnable(page)[0] + code).finish()
         elif language == "python" and not note:
             output = processes.start(sys.executable, "-c", code).finish()
         elif language == "sh" and not note:
