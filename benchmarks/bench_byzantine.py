@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
-from measure import Row, empty_cache, timed
+from measure import Row, empty_cache, options, timed
 from torch import nn
 
 ROUNDS, BATCH, RATE, STEPS = 10, 25, 0.1, 20
@@ -32,6 +32,10 @@ attacker = [
 ]
 defense.aggregator = ["trimmed-mean", "median"]
 """
+# Not the same work: the server pre-trains on 1,000 more images, and clients train linear layers.
+FROZEN = {"model.frozen": "true", "pretrain.epochs": 10, "clients.coral": 0}
+FROZEN |= {"data.limit": 20 * BATCH * STEPS + 1000, "data.public_share": 1 / 11}
+SIDES = {"ours": {}, "ours, frozen": FROZEN}
 
 
 def perceptron() -> nn.Module:
@@ -48,11 +52,11 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     own_cache = empty_cache(scratch)
     (grid := scratch / "grid.toml").write_text(OURS)
     for ours, theirs in (("perceptron", "fc_mnist"), ("convolutional", "cnn_mnist")):
-        model, out = f"model.name={__file__}:{ours}", scratch / ours
-        measured = timed(
-            "fbftl", "sweep", grid, "--set", model, "--out", out, FBFTL_CACHE=own_cache
-        )
-        yield _row("ours", ours, measured.seconds, pd.read_csv(out / "results.csv").accuracy)
+        for side, settings in SIDES.items() if ours == "convolutional" else [("ours", {})]:
+            chosen, out = settings | {"model.name": f"{__file__}:{ours}"}, scratch / side / ours
+            command = ["fbftl", "sweep", grid, *options(chosen), "--out", out]
+            seconds = timed(*command, FBFTL_CACHE=own_cache).seconds
+            yield _row(side, ours, seconds, pd.read_csv(out / "results.csv").accuracy)
         if arguments.byzfl:
             yield _byzfl(arguments.byzfl.absolute(), scratch / theirs, theirs) | {"model": ours}
 

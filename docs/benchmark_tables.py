@@ -97,10 +97,10 @@ def lenet() -> str:
 
 def byzantine() -> str:
     measured, rows = _rows("byzantine"), []
-    peers = {row["model"]: row["seconds"] for row in measured if row["side"] != "ours"}
+    peers = {row["model"]: row["seconds"] for row in measured if row["side"] == "ByzFL"}
     for row in measured:
         accuracy = "{mean:.1%} ({min:.1%}-{max:.1%})".format(**row["accuracy"])
-        ratio = _times(peers[row["model"]], row["seconds"]) if row["side"] == "ours" else ""
+        ratio = _times(peers[row["model"]], row["seconds"]) if row["side"] != "ByzFL" else ""
         rows.append([row["model"], row["side"], _number(row["seconds"]), ratio, accuracy])
     return markdown_rows(["Model", "", "The grid, s", "Ratio", "Accuracy of its four cells"], rows)
 
