@@ -57,10 +57,18 @@ class LocalGrid(FuturesGrid):
         self._pool.shutdown(wait=False, cancel_futures=True)
 
 
+class _SharingGrid(LocalGrid):
+    """For our own client app, which edits no message. Copies would add a sixth to a short round."""
+
+    def deliver(self, message: Message) -> Future[Message]:
+        context = self.contexts[message.metadata.dst_node_id]
+        return self._pool.submit(self.client_app, message, context)
+
+
 def run_local(scenario: Scenario, out: Path, *, resume: bool = False) -> Result:
     audit = Audit(scenario, out, resume=resume)
     host = ClientHost(scenario, simulated=True, data=audit.plan.data)
-    grid = LocalGrid(build_client_app(lambda message, context: host), nodes=1)
+    grid = _SharingGrid(build_client_app(lambda message, context: host), nodes=1)
     try:
         return audit.run(grid, simulated=True)
     finally:
