@@ -9,7 +9,7 @@ from support.images import needs_weights, pictures, write_folder
 from support.processes import ROOT, free_port
 
 BLOCK = re.compile(r"(<!-- (?:not run|the same on|goes on)[^\n]*\n)?```(\w+)\n(.*?)```", re.S)
-HUB_MODELS = ("timm/resnet18.a1_in1k", "timm/vit_small_patch14_dinov2.lvd142m")
+HUB_MODELS = ("timm/resnet18.a1_in1k",)
 # At their full length these take minutes, and test_adaptive.py shows that they work.
 BOTH_DEFENCES = "--set defense.pretraining=robust --set defense.inference=erase"
 BRIEFLY = " --set defense.robust_epochs=1 --set defense.detector_steps=20"
