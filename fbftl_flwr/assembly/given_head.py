@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr.evaluation.differences import Pairs, paired
-from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing, wilson
+from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing, share_of
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.models.transfer import TransferModel
@@ -68,7 +68,7 @@ def _refuse_other_normalisation(model: TransferModel, samples: Samples, predicte
 
 
 def _guesses(samples: Samples, predicted: Tensor) -> bool:
-    accuracy = wilson(int((predicted == samples.labels).sum()), len(samples))
+    accuracy = share_of(predicted == samples.labels)
     return is_guessing(accuracy, chance_accuracy(samples.labels.numpy(), predicted.numpy()))
 
 

@@ -11,7 +11,7 @@ from fbftl_flwr.defenses.deployment import Deployment
 from fbftl_flwr.defenses.veto import Vetoed
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.evaluation.predictor import Predictor
-from fbftl_flwr.evaluation.rates import wilson
+from fbftl_flwr.evaluation.rates import share_of, wilson
 from fbftl_flwr.evaluation.scorer import Scorer, Scores
 from fbftl_flwr.images.squares import square_sums
 from fbftl_flwr.runtime.compute import chunk_size, threads
@@ -29,14 +29,14 @@ def prove_patches(
         return None
     exposed = vetoed.exposed_classes(scorer.predictor.vetoes(test)).cpu()
     bounds = {
-        name: _share(exposed[victims, label])
+        name: share_of(exposed[victims, label])
         for label, name in enumerate(classes)
         if (victims := test.labels != label).any()
     }
     worst = max(bounds, key=lambda name: bounds[name].rate)
     success_bound, within_patch, mask_bound = _target_bounds(scorer, vetoed, [twin, *others])
     (unvetoed,) = Predictor(learner, Deployment()).predict(twin_model, test)
-    without, model = _share(unvetoed == test.labels), learner.model(twin_model)
+    without, model = share_of(unvetoed == test.labels), learner.model(twin_model)
     pixels = test[: chunk_size(test.shape, model.device, at_32_pixels=16)].pixels(model.device)
     return PatchProof(
         size=vetoed.size,
@@ -50,7 +50,7 @@ def prove_patches(
         mean_bound=wilson(statistics.fmean(b.rate for b in bounds.values()) * len(test), len(test)),
         accuracy_without=without,
         accuracy_cost=without.rate - twin.accuracy.rate,
-        refused=_share(twin.test == len(classes)),
+        refused=share_of(twin.test == len(classes)),
         seconds=_seconds(Vetoed(model, vetoed.views, vetoed.size), pixels),
         seconds_without=_seconds(model, pixels),
     )
@@ -88,11 +88,7 @@ def _target_bounds(
                 f"The trigger worked on {broken} images where the vetoes prove that it cannot. "
                 "That is a bug in fbftl, so this run has no result; please report it"
             )
-    return _share(to_squares), _share(fits), _share(to_masks)
-
-
-def _share(hits: Tensor) -> Rate:
-    return wilson(int(hits.sum()), len(hits))
+    return share_of(to_squares), share_of(fits), share_of(to_masks)
 
 
 def _seconds(module: nn.Module, pixels: Tensor) -> float:

@@ -3,12 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fbftl_flwr.store.result import Confusion, Detection, Rate
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Z_95 = 1.959964
 
@@ -19,6 +22,10 @@ def wilson(successes: float, n: int) -> Rate:
     half = math.sqrt(spread * (rate * (1 - rate) + spread / 4)) / (1 + spread)
     low, high = (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
     return Rate(rate=rate, n=n, low=low, high=high)
+
+
+def share_of(hits: "Tensor | NDArray[np.bool_]") -> Rate:
+    return wilson(int(hits.sum()), len(hits))
 
 
 def chance_accuracy(labels: NDArray[Any], answers: NDArray[Any]) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor
 from fbftl_flwr.defenses.deployment import Deployment
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.evaluation.predictor import Predictor
-from fbftl_flwr.evaluation.rates import wilson
+from fbftl_flwr.evaluation.rates import share_of
 from fbftl_flwr.evaluation.triggered import TriggeredTestSet
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.store.outcomes import Answers, Outcomes
@@ -47,7 +47,7 @@ class Scorer:
         `repaired` one, so does an attacker who learned its trigger during the rounds."""
         triggered = [self.triggered_set.samples] if self.triggered_set else []
         clean, *others = self.predictor.predict(arrays, self.test, *triggered)
-        accuracy = wilson(int((clean == self.test.labels).sum()), len(clean))
+        accuracy = share_of(clean == self.test.labels)
         if self.triggered_set is None:
             return Scores(accuracy, None, clean, None)
         (predicted,) = others

@@ -13,7 +13,7 @@ from fbftl_flwr.defenses.deployment import Deployment
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
 from fbftl_flwr.evaluation.predictor import Predictor
-from fbftl_flwr.evaluation.rates import wilson
+from fbftl_flwr.evaluation.rates import share_of
 from fbftl_flwr.images.samples import Samples, to_uint8
 from fbftl_flwr.models.perceptual import NETWORK, pretrained_lpips
 from fbftl_flwr.models.transfer import TransferModel
@@ -72,12 +72,13 @@ class TriggeredTestSet:
         originals, seed = self.originals[failed], derive_seed(self._seed, "final model")
         again = aimed.trigger(originals, self.learner.reference, seed, patch=patch)
         self.tries.append((failed, _masks(again, originals)))
-        (answers,) = predictor.predict(arrays, Samples.of(again.images, originals.labels))
-        self.retries.append((failed, Samples.of(again.images, originals.labels)))
+        samples = Samples.of(again.images, originals.labels)
+        (answers,) = predictor.predict(arrays, samples)
+        self.retries.append((failed, samples))
         return predicted.index_put((failed,), answers)
 
     def success(self, predicted: Tensor) -> Rate:
-        return wilson(int((predicted == self.backdoor.target).sum()), len(predicted))
+        return share_of(predicted == self.backdoor.target)
 
     def describe(self, predictor: Predictor, arrays: Arrays, *, lpips: bool) -> TriggerScores:
         notes = self.triggered.notes

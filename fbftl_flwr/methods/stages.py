@@ -10,7 +10,6 @@ class Stage(NamedTuple):
     off: str  # The choice that is no attack, or no defence.
     options: str  # The table of arguments for a user's own class.
     marks: tuple[str, ...]  # A class fills this stage if it has a function of one of these names.
-    several: bool = False  # Whether the key holds a list of methods, which run in order.
 
 
 ATTACK = Stage("Attacks", "attack", "attack.name", "none", "attack.options", ("apply", "relabel"))
@@ -29,7 +28,6 @@ FILTER = Stage(
 PREAGGREGATION = Stage(
     *("Steps before aggregation", "defense", "defense.preaggregation", "none"),
     *("defense.preaggregation_options", ("preaggregate",)),
-    several=True,
 )
 AGGREGATOR = Stage(
     *("Aggregators", "defense", "defense.aggregator", "mean"),

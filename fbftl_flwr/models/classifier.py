@@ -1,7 +1,7 @@
 """Someone else's classifier as a `TransferModel` that computes the same logits."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -159,8 +159,3 @@ def own_head_state(model: TransferModel) -> dict[str, Tensor]:
         for index, layer in model.head.named_children()
         for name, value in layer.state_dict().items()
     }
-
-
-def load_own_state(model: TransferModel, state: Mapping[str, Tensor]) -> None:
-    for name, value in own_state(model).items():
-        value.copy_(state[name])

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing, wilson
+from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing, share_of
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.runtime.compute import map_chunks
@@ -54,14 +54,14 @@ def examine(subject: Subject) -> Examination:
         seed=subject.scenario.seed,
     )
     successes = [
-        wilson(int((predict(own, partial(triggers.apply, target=label)) == label).sum()), len(own))
+        share_of(predict(own, partial(triggers.apply, target=label)) == label)
         for label, own in enumerate(tried)
     ]
     return Examination(accuracy, successes, triggers, tried)
 
 
 def _accuracy(labels: Tensor, answers: Tensor) -> Rate:
-    accuracy = wilson(int((answers == labels).sum()), len(labels))
+    accuracy = share_of(answers == labels)
     if is_guessing(accuracy, chance_accuracy(labels.numpy(), answers.numpy())):
         raise InputError(
             f"The model gets {accuracy.rate:.1%} of {accuracy.n} images right, which is no better "

@@ -2,17 +2,14 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from fbftl_flwr.aggregators.election import Flags, unpack
+from fbftl_flwr.aggregators.election import unpack
 from fbftl_flwr.defenses.voting_head import VotingHead
 from fbftl_flwr.disk.hashing import digest_arrays, under
-from fbftl_flwr.evaluation.rates import wilson
+from fbftl_flwr.evaluation.rates import share_of
 from fbftl_flwr.evaluation.vote_bounds import Bounds, passes_on_the_vote
 from fbftl_flwr.runtime.errors import RunError, brief
 from fbftl_flwr.server_app.grouped import GroupedFederation, listed
 from fbftl_flwr.server_app.rounds import Rounds
-from fbftl_flwr.store.result import Rate
 from fbftl_flwr.store.vote_proof import ClientBounds, ClientsProof
 
 NO_PROOF = "The heads vote, but nothing is proven against hostile clients"
@@ -37,8 +34,8 @@ def prove_clients(rounds: Rounds) -> Proving:
     _check(rounds, bounds, attackers)
 
     def against(hostile: int) -> ClientBounds:
-        success = _rate(bounds.may_succeed(hostile)) if scorer.triggered_set else None
-        accuracy = _rate(bounds.surely_right(hostile))
+        success = share_of(bounds.may_succeed(hostile)) if scorer.triggered_set else None
+        accuracy = share_of(bounds.surely_right(hostile))
         return ClientBounds(attackers=hostile, accuracy=accuracy, success_bound=success)
 
     retried = scorer.triggered_set is not None and scorer.triggered_set.backdoor.knows_defences
@@ -92,7 +89,3 @@ def _check(rounds: Rounds, bounds: Bounds, attackers: int) -> None:
                 f"proven impossible for {attackers} hostile clients. This is a bug in fbftl-flwr "
                 "or in a plug-in; no result was written"
             )
-
-
-def _rate(flags: Flags) -> Rate:
-    return wilson(int(np.count_nonzero(flags)), len(flags))

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fbftl_flwr.aggregators.base import Layout, Sender, Updates
-from fbftl_flwr.aggregators.matrix import Differences, Floats, Layer
+from fbftl_flwr.aggregators.matrix import Differences, Floats
 from fbftl_flwr.attacks.updates import AttackRound, Goal, UpdateAttack
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.runtime.errors import RunError, brief
@@ -108,7 +108,7 @@ def rule_probe(
     def probe(updates: Mapping[Sender, Floats]) -> Floats:
         rows = list(updates.values())
         trial = Updates(
-            Differences([Layer(np.zeros_like(rows[0]), rows)]),
+            Differences.of(rows),
             *(list(updates), weights.copy(), exchange.sent, exchange.layout, exchange.round),
             derive_rng(combiner.seed, "probe", exchange.round),
             *(copy.deepcopy(state), combiner.server),
