@@ -15,12 +15,13 @@ from fbftl_flwr import InputError, RunError
 from fbftl_flwr.attacks import Adaptive, AttackContext, FbFtl
 from fbftl_flwr.attacks.base import KnownModel
 from fbftl_flwr.attacks.drawing import paint
+from fbftl_flwr.data.split import last_stored_aside
 from fbftl_flwr.defenses.veto import Vetoed
 from fbftl_flwr.defenses.witness.calibration import choose_floor
 from fbftl_flwr.defenses.witness.holes import grid_of_holes, hiding_masks, hiding_squares
 from fbftl_flwr.defenses.witness.network import LARGEST, UNIT, TrainableWitness, Witness, cut
 from fbftl_flwr.defenses.witness.views import Views, table_of_powers
-from fbftl_flwr.images.samples import as_8_bits
+from fbftl_flwr.images.samples import Samples, as_8_bits
 from fbftl_flwr.images.squares import scaled_side
 from fbftl_flwr.report.summary import summarise
 from fbftl_flwr.runtime.compute import seeded_torch
@@ -155,6 +156,15 @@ def test_the_floor_spends_the_budget_on_images_that_it_never_saw():
         floor = choose_floor(views[:1000], right[:1000], labels[:1000], budget)
         cost = (views[1000:] < floor).any(dim=1)[right[1000:].bool()].float().mean()
         assert budget / 2 < cost <= budget
+
+
+def test_calibration_keeps_near_copies_together_and_each_class_its_share():
+    """Tracks of 10 frames lie side by side, in classes of 100 and 300 that are then shuffled."""
+    stored = Samples.of(torch.zeros(400, 1, 1, 1, dtype=torch.uint8), torch.arange(400) >= 100)
+    shuffled = stored[torch.randperm(400, generator=torch.Generator().manual_seed(0))]
+    rest, aside = last_stored_aside(shuffled, 80)
+    assert aside.ids.tolist() == [*range(80, 100), *range(340, 400)]
+    assert rest.ids.tolist() == [own for own in shuffled.ids.tolist() if own not in aside.ids]
 
 
 @pytest.fixture(scope="module")

@@ -18,13 +18,14 @@ from fbftl_flwr.data.split import (
     balanced_sample,
     dirichlet_partitions,
     iid_partitions,
+    last_stored_aside,
     owned_partitions,
     split_dataset,
     without_copies,
 )
 from fbftl_flwr.disk.hashing import digest_arrays, digest_of
 from fbftl_flwr.images.samples import Samples
-from fbftl_flwr.methods.description import needs_of
+from fbftl_flwr.methods.description import Need, needs_of
 from fbftl_flwr.methods.stages import FILTER, INFERENCE, REPAIR
 from fbftl_flwr.models.external import expected_inputs
 from fbftl_flwr.runtime.errors import InputError, brief
@@ -35,6 +36,8 @@ from fbftl_flwr.scenario.schema import Scenario, suggest
 SHARED_IMAGES = 1024
 SHARED_BYTES = 64 * 2**20
 CALIBRATION_IMAGES = 1000
+# Those come in runs of near copies, so more are needed.
+UNRELATED_CALIBRATION_IMAGES = 2500
 
 Loader = Callable[..., Dataset]
 
@@ -163,20 +166,22 @@ def _blaming_copies(copies: int) -> Iterator[None]:
 
 
 def _set_calibration_aside(scenario: Scenario, public: Samples) -> tuple[Samples, Samples]:
-    cut = len(public) - _calibration_size(scenario, len(public))
+    stages = FILTER, REPAIR, INFERENCE
+    needs = {need for stage in stages for need in needs_of(create(scenario, stage))}
+    cut = len(public) - _calibration_size(scenario, len(public), needs)
     if scenario.pretrain.epochs and cut < 2:
         key = "data.public" if scenario.data.public else "data.source"
         raise _TooFewImagesError(f"{key}: {cut} public images are too few to pre-train on")
+    if "unrelated calibration" in needs:
+        return last_stored_aside(public, len(public) - cut)
     return public[:cut], public[cut:]
 
 
-def _calibration_size(scenario: Scenario, public: int) -> int:
+def _calibration_size(scenario: Scenario, public: int, needs: set[Need]) -> int:
     if (asked := scenario.data.calibration) is None:
-        wanted = any(
-            "calibration" in needs_of(create(scenario, stage))
-            for stage in (FILTER, REPAIR, INFERENCE)
-        )
-        return min(CALIBRATION_IMAGES, -(-public // 5)) if wanted else 0
+        unrelated = "unrelated calibration" in needs
+        most = UNRELATED_CALIBRATION_IMAGES if unrelated else CALIBRATION_IMAGES
+        return min(most, -(-public // 5)) if "calibration" in needs else 0
     if asked > public - 2:
         raise _TooFewImagesError(
             f"data.calibration: {asked} leaves too few of the {public} public images"

@@ -39,7 +39,7 @@ class Veto(Method):
         "Vetoes classes that the image denies with a part hidden, and proves a bound on patches.",
         source="Ours, after McCoyd et al. 2020 (Minority Reports)",
         assumes="The trigger fits in one square of defense.patch_size.",
-        needs=("pretrained", "calibration"),
+        needs=("pretrained", "calibration", "unrelated calibration"),
     )
 
     patch_size: int = setting(

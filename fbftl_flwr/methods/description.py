@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from fbftl_flwr.runtime.errors import InputError
 
-# A pre-trained model; public images; some of those, kept out of pre-training.
-Need = Literal["pretrained", "public", "calibration"]
+# A pre-trained model; public images; some of those, kept out of pre-training; and for those to
+# stand for future inputs, which have no near copies in the training data as clients' images may.
+Need = Literal["pretrained", "public", "calibration", "unrelated calibration"]
 
 LIMITS = {
     "ge": (operator.ge, "at least"),

@@ -116,7 +116,7 @@ class Data(Section):
     calibration: int | None = setting(
         None,
         "Public images kept out of pre-training, for `calibrated`, `fine-prune` and `veto`. "
-        "Default with those: a fifth of them, up to 1,000.",
+        "Default with those: a fifth of them, up to 1,000, or 2,500 with `veto`.",
         ge=1,
     )
     partition: Literal["iid", "dirichlet", "natural"] = setting(
