@@ -2,7 +2,10 @@
 
 import copy
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from torch import Tensor
 
 from fbftl_flwr.assembly.data import FederationData
 from fbftl_flwr.assembly.given_head import IMAGES, check_given_head, knows_normalisation
@@ -15,6 +18,8 @@ from fbftl_flwr.disk.hashing import Arrays, digest_arrays
 from fbftl_flwr.methods.stages import PRETRAINING
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
+from fbftl_flwr.runtime.gpu import upload
+from fbftl_flwr.training.checkpoints import checkpointing
 from fbftl_flwr.training.pretrain import Schedule, fit, pretrain
 from fbftl_flwr.training.reference import Reference
 
@@ -57,7 +62,7 @@ class Pretrainer:
         if not self.schedule.epochs or self.initial.trained_head:
             return to_arrays(self.initial)
         train = self._plain if self.methods.pretraining is None else self._defended
-        return cache.fetch("pretrained", self.key(), train)
+        return _trained(self.key(), train)
 
     def check(self) -> None:
         """Refuse a given head that does not fit the data. One that fits is remembered."""
@@ -89,7 +94,11 @@ class Pretrainer:
         if self._head_only:
             log.info("Fitting a new head on %d public images", len(public))
             features = self._reference(copy.deepcopy(model)).features(public)
-            fit(model.head, lambda index, _: features[index], public.labels, self.schedule, seed)
+
+            def batch(positions: Tensor, _: object) -> Tensor:
+                return features[upload(positions, features.device)]
+
+            fit(model.head, batch, public.labels, self.schedule, seed)
         else:
             log.info("Pre-training on %d public images", len(public))
             pretrain(model, public, self.schedule, seed)
@@ -97,8 +106,7 @@ class Pretrainer:
 
     def _defended(self) -> Arrays:
         def plain() -> Reference:
-            arrays = cache.fetch("pretrained", self.key(plain=True), self._plain)
-            return self._reference(self.model(arrays))
+            return self._reference(self.model(_trained(self.key(plain=True), self._plain)))
 
         assert self.methods.pretraining is not None
         job = PretrainingJob(
@@ -109,3 +117,8 @@ class Pretrainer:
 
     def _reference(self, model: TransferModel) -> Reference:
         return Reference(model, self.data.public, model_identity(self.methods.scenario))
+
+
+def _trained(key: str | None, train: Callable[[], Arrays]) -> Arrays:
+    with checkpointing(key):
+        return cache.fetch("pretrained", key, train)

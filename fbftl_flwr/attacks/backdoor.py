@@ -94,7 +94,7 @@ class Backdoor:
 
         def trigger_all() -> Arrays:
             size = reference.model.backbone.chunk_size(samples.shape, at_32_pixels=32)
-            chunks = spans(len(samples), size)
+            chunks = spans(len(samples), size * getattr(self.attack, "chunks_at_once", 1))
             parts = map_chunks(trigger_chunk, chunks, device, f"Triggering {len(samples)} images")
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

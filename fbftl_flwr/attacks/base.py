@@ -66,7 +66,8 @@ class Attack(Protocol):
     """Changes pixels and nothing else; the caller clamps, rounds, relabels and scores.
 
     It may set `knows_defences`, `needs_target_images` or `uses_lpips` to true, and also `cached` if
-    its repr shows all that decides its triggers.
+    its repr shows all that decides its triggers. One that divides the work itself sets
+    `chunks_at_once`, and is given that many times the usual number of images.
     """
 
     def apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Tensor:

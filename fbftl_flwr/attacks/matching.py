@@ -56,7 +56,7 @@ def whole_matching(reference: Reference, target: int, *, by_image: bool) -> Dist
 
     real = reference.public[reference.public.labels == target]
     totals = [torch.zeros_like(weight) for weight in weights]
-    for span in spans(len(real), chunk_size(real.shape, reference.device, at_32_pixels=32)):
+    for span in spans(len(real), chunk_size(real.shape, at_32_pixels=32)):
         torch._foreach_add_(
             totals, list(gradients(real[span].pixels(reference.device), graph=False))
         )

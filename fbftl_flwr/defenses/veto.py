@@ -20,7 +20,7 @@ from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.hashing import Arrays, prefixed, under
 from fbftl_flwr.images.squares import scaled_side
 from fbftl_flwr.methods.description import About, Method, setting
-from fbftl_flwr.runtime.compute import chunk_size, map_chunks
+from fbftl_flwr.runtime.compute import chunk_size, map_batches
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.training.server_context import ServerContext
@@ -72,9 +72,9 @@ class Veto(Method):
         }
         device = server.reference.device
         views = Views(arrays).to(device)
-        probabilities = map_chunks(
+        probabilities = map_batches(
             lambda span: views.probabilities(held_out[span].pixels(device)).cpu(),
-            spans(len(held_out), chunk_size(held_out.shape, device, at_32_pixels=8)),
+            spans(len(held_out), chunk_size(held_out.shape, at_32_pixels=8)),
             device,
             "Calibrating the vetoes",
         )

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from fbftl_flwr.disk import eviction, leases
 from fbftl_flwr.disk.files import DamagedFileError, read_arrays, write_arrays
 from fbftl_flwr.disk.hashing import Arrays, digest_of
 
@@ -20,13 +21,18 @@ KINDS = ("data", "pretrained", "received", "embeddings", "triggers", "twins", "d
 
 # Users may keep files of their own in these folders, so only names like ours are ever deleted.
 OUR_NAME = re.compile(
-    r"\.?[0-9a-f]{64}\.(safetensors|pixels|unpacked|unpacking-\w+|lock)(\.[0-9a-f]{8}\.tmp)?"
+    r"\.?[0-9a-f]{64}\.(safetensors|pixels|unpacked|unpacking-\w+|lock|size)(\.[0-9a-f]{8}\.tmp)?"
 )
 DOWNLOAD_MARK = ".downloaded"
+# Measuring the cache takes a while, so a process does it once it has written this share of the
+# limit, or at its first write after this many seconds.
+TRIM_SHARE, TRIM_SECONDS = 0.01, 60
 
 Fetcher = Callable[[str, str, Callable[[], Arrays]], Arrays]
 
 _shared: dict[str, Fetcher | None] = {}
+_since_trim: dict[Path, tuple[float, int]] = {}  # When it was, and the bytes written since.
+_audits: list[None] = []  # One item for each audit that runs in this process.
 
 
 def root() -> Path:
@@ -46,6 +52,7 @@ def entry(kind: str, key: str) -> Path:
 
 
 def load(kind: str, key: str) -> Arrays | None:
+    _use(kind, key)
     try:
         return read_arrays(entry(kind, key))[0]
     except DamagedFileError as error:
@@ -57,11 +64,18 @@ def load(kind: str, key: str) -> Arrays | None:
 
 def save(kind: str, key: str, arrays: Arrays) -> None:
     """Keep a result if the disk allows; the run has it in memory either way."""
+    _use(kind, key)
     try:
         folder(kind)
         write_arrays(entry(kind, key), arrays, durable=False, private=True)
     except OSError as error:
         log.warning("Could not write to the cache in %s: %s", root(), error.strerror)
+    _trim_if_due(sum(array.nbytes for array in arrays.values()))
+
+
+def discard(kind: str, key: str) -> None:
+    with suppress(OSError):
+        entry(kind, key).unlink()
 
 
 @contextmanager
@@ -69,8 +83,42 @@ def locked(kind: str, key: str) -> Iterator[None]:
     """Wait for any thread or process that is making the same entry."""
     with ExitStack() as stack:
         with suppress(OSError):  # A cache that cannot be written has no writers to wait for.
-            stack.enter_context(FileLock(folder(kind) / f".{key}.lock"))
+            stack.enter_context(FileLock(eviction.lock_file(folder(kind), key)))
+        _use(kind, key)
         yield
+
+
+@contextmanager
+def released_afterwards() -> Iterator[None]:
+    """What a process uses is safe from the limit until it ends or leaves its last such block."""
+    _audits.append(None)
+    try:
+        yield
+    finally:
+        _audits.pop()
+        if not _audits:
+            with suppress(OSError):
+                leases.release_all()
+
+
+def _use(kind: str, key: str) -> None:
+    eviction.limit()  # A mistyped limit is refused before anything is computed.
+    with suppress(OSError):
+        leases.take(root(), key)
+    for suffix in (".safetensors", ".unpacked"):
+        with suppress(OSError):
+            os.utime(entry(kind, key).with_suffix(suffix))
+
+
+def _trim_if_due(added: int) -> None:
+    now = time.monotonic()
+    last, written = _since_trim.get(root(), (now - TRIM_SECONDS - 1, 0))
+    _since_trim[root()] = last, written + added
+    if now - last > TRIM_SECONDS or written + added >= TRIM_SHARE * eviction.limit():
+        _since_trim[root()] = now, 0
+        rebuilt = [kind for kind in KINDS if kind != "downloads"]
+        with suppress(OSError):
+            eviction.trim(root(), [path for kind in rebuilt for path in _our_paths(kind)])
 
 
 def key_of(*parts: object) -> str | None:
@@ -103,18 +151,16 @@ def mark_downloaded(path: Path) -> None:
 
 def usage(kind: str) -> int:
     """Bytes that one kind of entry takes."""
-    paths = [inner for path in _our_paths(kind) for inner in (path, *path.rglob("*"))]
-    return sum(path.stat().st_size for path in paths if path.is_file())
+    return sum(map(eviction.size_of, _our_paths(kind)))
 
 
 def clear(kind: str) -> None:
     for path in _our_paths(kind):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
-    with suppress(OSError):  # It stays if anything is left in it.
-        (root() / kind).rmdir()
+        eviction.remove(path)
+    leases.taken(root())  # Removes what killed processes left.
+    for emptied in (kind, leases.FOLDER):
+        with suppress(OSError):  # It stays if anything is left in it.
+            (root() / emptied).rmdir()
 
 
 def _our_paths(kind: str) -> list[Path]:

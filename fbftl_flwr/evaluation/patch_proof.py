@@ -37,7 +37,7 @@ def prove_patches(
     success_bound, within_patch, mask_bound = _target_bounds(scorer, vetoed, [twin, *others])
     (unvetoed,) = Predictor(learner, Deployment()).predict(twin_model, test)
     without, model = share_of(unvetoed == test.labels), learner.model(twin_model)
-    pixels = test[: chunk_size(test.shape, model.device, at_32_pixels=16)].pixels(model.device)
+    pixels = test[: chunk_size(test.shape, at_32_pixels=16)].pixels(model.device)
     return PatchProof(
         size=vetoed.size,
         side=vetoed.side,

@@ -12,7 +12,7 @@ from fbftl_flwr.defenses.deployment import Deployment
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.evaluation.rates import wilson
 from fbftl_flwr.images.samples import Samples
-from fbftl_flwr.runtime.compute import map_chunks
+from fbftl_flwr.runtime.compute import map_batches
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.store.result import Rate
@@ -82,4 +82,4 @@ class Predictor:
                 return function(samples[span].pixels(reference.device))
 
         size = reference.model.backbone.chunk_size(samples.shape, at_32_pixels=64)
-        return map_chunks(apply, spans(len(samples), size), reference.device, "Scoring")
+        return map_batches(apply, spans(len(samples), size), reference.device, "Scoring")

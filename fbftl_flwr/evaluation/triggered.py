@@ -17,7 +17,7 @@ from fbftl_flwr.evaluation.rates import share_of
 from fbftl_flwr.images.samples import Samples, to_uint8
 from fbftl_flwr.models.perceptual import NETWORK, pretrained_lpips
 from fbftl_flwr.models.transfer import TransferModel
-from fbftl_flwr.runtime.compute import chunk_size, map_chunks
+from fbftl_flwr.runtime.compute import chunk_size, map_batches
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
 from fbftl_flwr.store.result import Rate, TriggerScores
@@ -132,8 +132,8 @@ class TriggeredTestSet:
             distance = metric.distance_from(self.originals[span].pixels(device))
             return distance(self.samples[span].pixels(device))
 
-        chunks = spans(len(self.samples), chunk_size(self.samples.shape, device, at_32_pixels=32))
-        return float(torch.cat(map_chunks(measure, chunks, device, "LPIPS")).mean())
+        chunks = spans(len(self.samples), chunk_size(self.samples.shape, at_32_pixels=32))
+        return float(torch.cat(map_batches(measure, chunks, device, "LPIPS")).mean())
 
 
 def _masks(triggered: Triggered, originals: Samples) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr.disk.hashing import digest_arrays, digest_of
+from fbftl_flwr.runtime.gpu import upload
 
 Index = Tensor | slice
 
@@ -47,7 +48,7 @@ class TensorImages:
         return digest_arrays({"pixels": self.pixels.cpu().numpy()})
 
     def read(self, ids: Tensor) -> Tensor:
-        return self.pixels.index_select(0, ids.to(self.pixels.device))
+        return self.pixels.index_select(0, upload(ids, self.pixels.device))
 
 
 @dataclass(frozen=True, eq=False)

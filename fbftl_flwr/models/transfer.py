@@ -88,7 +88,7 @@ class Backbone(nn.Module):
 
     def chunk_size(self, image_shape: Sequence[int], at_32_pixels: int) -> int:
         side = self.input_size or image_shape[-1]
-        return chunk_size((side, side), self.mean.device, at_32_pixels)
+        return chunk_size((side, side), at_32_pixels)
 
     def pool(self, feature_map: Tensor) -> Tensor:
         if feature_map.shape[-1] > self.grid:

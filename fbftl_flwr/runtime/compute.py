@@ -14,29 +14,44 @@ from typing import TypeVar
 import torch
 
 from fbftl_flwr.runtime.cores import core_count
-from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.runtime.errors import InputError, is_out_of_memory
+from fbftl_flwr.runtime.gpu import fault_of, make_repeatable
 from fbftl_flwr.runtime.progress import track
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+Positions = TypeVar("Positions", slice, torch.Tensor)
 
+# A GPU gets one chunk at a time for each `CHUNK_BYTES` that are free: a few times what one needs.
+CHUNK_BYTES = 2**29
+MOST_JOINED = 32
+
+_joined: dict[torch.device, int] = {}
 _global_generator = threading.RLock()
 
 
 def pick_device(name: str = "auto") -> torch.device:
+    """`auto` and `cuda` take the first GPU that works."""
+    if name == "cpu":
+        return torch.device("cpu")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    cards = [index for index in range(count) if name in ("auto", "cuda", f"cuda:{index}")]
+    for index in cards:
+        if fault_of(index) is None:
+            make_repeatable()
+            return torch.device("cuda", index)
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"device: {name} was asked for, but PyTorch sees no such GPU")
-    return device
+        return torch.device("cpu")
+    problem = f"cannot use it ({fault_of(cards[0])})" if cards else "sees no such GPU"
+    raise InputError(f"device: {name} was asked for, but PyTorch {problem}")
 
 
 @cache
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware computes in it; emulating it is slower than float32."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
@@ -105,7 +120,48 @@ def _on_workers(function: Callable[[Item], Output], chunks: Sequence[Item]) -> I
             future.cancel()
 
 
-def chunk_size(image_shape: Sequence[int], device: torch.device, at_32_pixels: int) -> int:
-    """Images to a chunk, scaled so that its activations take about the same memory."""
-    budget = at_32_pixels * 32 * 32 * (1 if device.type == "cpu" else 32)
-    return max(2, min(1024, budget // (image_shape[-2] * image_shape[-1])))
+def map_batches(
+    function: Callable[[Positions], Output],
+    chunks: Sequence[Positions],
+    device: torch.device,
+    task: str,
+) -> list[Output]:
+    """As `map_chunks`, for work in which no image affects another, and which may be repeated.
+
+    A GPU gets neighbouring chunks joined, and half as many from then on if its memory runs out.
+    """
+    if device.type == "cpu":
+        return map_chunks(function, chunks, device, task)
+    outputs: list[Output] = []
+    done = 0
+    with threads(1):
+        for position in track(range(len(chunks)), len(chunks), task):
+            while done <= position:
+                batch = chunks[done : done + _chunks_at_once(device)]
+                try:
+                    outputs.append(function(_join(batch)))
+                    done += len(batch)
+                except RuntimeError as error:
+                    if len(batch) == 1 or not is_out_of_memory(error):
+                        raise
+                    _joined[device] = len(batch) // 2
+    return outputs
+
+
+def _chunks_at_once(device: torch.device) -> int:
+    """A power of two, and settled once, since a batch's size changes a GPU's rounding."""
+    if device not in _joined:
+        fitting = max(1, min(MOST_JOINED, torch.cuda.mem_get_info(device)[0] // CHUNK_BYTES))
+        _joined[device] = 1 << fitting.bit_length() - 1
+    return _joined[device]
+
+
+def _join(chunks: Sequence[Positions]) -> Positions:
+    if isinstance(chunks[0], slice):
+        return slice(chunks[0].start, chunks[-1].stop)
+    return torch.cat(list(chunks))
+
+
+def chunk_size(image_shape: Sequence[int], at_32_pixels: int) -> int:
+    """Images to a chunk on any device, scaled so that activations take about the same memory."""
+    return max(2, min(1024, at_32_pixels * 32 * 32 // (image_shape[-2] * image_shape[-1])))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing, share_of
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.fast import accelerate
-from fbftl_flwr.runtime.compute import map_chunks
+from fbftl_flwr.runtime.compute import map_batches
 from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scanning.inversion import Triggers, invert
 from fbftl_flwr.scanning.subject import Subject
@@ -41,7 +41,7 @@ def examine(subject: Subject) -> Examination:
             return logits.argmax(dim=1).cpu()
 
         chunks = torch.arange(len(samples)).split(chunk_size)
-        return torch.cat(map_chunks(of_chunk, chunks, model.device, "Classifying images"))
+        return torch.cat(map_batches(of_chunk, chunks, model.device, "Classifying images"))
 
     answers = predict(held_out)
     accuracy = _accuracy(held_out.labels, answers)

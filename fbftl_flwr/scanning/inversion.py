@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fbftl_flwr.images.descent import Adam, Descent
 from fbftl_flwr.images.samples import Samples
-from fbftl_flwr.runtime.compute import map_chunks
+from fbftl_flwr.runtime.compute import map_batches
 from fbftl_flwr.runtime.progress import track
 from fbftl_flwr.runtime.seeding import derive_rng
 
@@ -118,7 +118,7 @@ def _gradients(
         success = (logits.argmax(dim=1) == labels).view(-1, BATCH).float().mean(dim=1)
         return *torch.autograd.grad(loss, (masks, patterns)), success
 
-    found = map_chunks(of_classes, chunks, device, "Trying triggers")
+    found = map_batches(of_classes, chunks, device, "Trying triggers")
     return [torch.cat(parts) for parts in zip(*found, strict=True)]
 
 

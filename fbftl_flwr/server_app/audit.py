@@ -9,6 +9,7 @@ from flwr.serverapp import Grid
 from fbftl_flwr.assembly.model import trains_head_only
 from fbftl_flwr.assembly.origin import origin_of
 from fbftl_flwr.assembly.plan import Plan, make_plan
+from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.files import write_bytes
 from fbftl_flwr.evaluation.gallery import draw_gallery
 from fbftl_flwr.evaluation.scorer import Scorer
@@ -63,6 +64,7 @@ class Audit:
         return sum(value.nbytes for value in trained.state_dict().values())
 
     @explaining_memory()
+    @cache.released_afterwards()
     def run(self, grid: Grid, *, simulated: bool) -> Result:
         scenario = self.scenario
         roster: Roster = SimulatedRoster(grid, scenario)

@@ -16,8 +16,10 @@ from fbftl_flwr.models.transfer import TransferModel, keep_frozen_statistics
 from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
 from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.runtime.errors import RunError
+from fbftl_flwr.runtime.gpu import upload
 from fbftl_flwr.runtime.progress import track
 from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
+from fbftl_flwr.training.checkpoints import Checkpoint
 from fbftl_flwr.training.sgd import Sgd
 
 log = logging.getLogger(__name__)
@@ -58,8 +60,11 @@ def augment(pixels: Tensor, schedule: Schedule, rng: np.random.Generator) -> Ten
     columns = np.arange(width) + rng.integers(-reach, reach + 1, (count, 1))
     if schedule.flip:
         columns = np.where(rng.random((count, 1)) < 0.5, columns[:, ::-1], columns)
-    source = rows.clip(0, height - 1)[:, :, None] * width + columns.clip(0, width - 1)[:, None, :]
-    index = torch.from_numpy(source).to(pixels.device).flatten(1)[:, None]
+    down, across = (
+        upload(torch.from_numpy(own.clip(0, side - 1)), pixels.device)
+        for own, side in ((rows, height), (columns, width))
+    )
+    index = (down[:, :, None] * width + across[:, None, :]).flatten(1)[:, None]
     return pixels.flatten(2).gather(2, index.expand(-1, pixels.shape[1], -1)).view_as(pixels)
 
 
@@ -86,19 +91,26 @@ def fit(module: nn.Module, batch: Batcher, targets: Tensor, schedule: Schedule, 
     steps = schedule.steps_per_epoch(len(targets))
     optimiser = Sgd(module, max_norm=1.0, momentum=0.9, decay=5e-4)
     keep_frozen_statistics(module.train())
+    order, total = torch.arange(len(targets)), torch.zeros((), device=device)
+    batches, last = order.tensor_split(steps), schedule.epochs * steps
+    checkpoint = Checkpoint(module, [order, total, *optimiser.velocity], rng, device)
     with threads(core_count()), seeded_torch(derive_seed(seed, "dropout"), device):
-        for step in track(range(schedule.epochs * steps), schedule.epochs * steps, "Pre-training"):
+        if first := checkpoint.restore():
+            log.info("Pre-training goes on from its checkpoint at %d%%", 100 * first // last)
+        for step in track(range(first, last), last - first, "Pre-training"):
             if step % steps == 0:
-                batches = torch.from_numpy(rng.permutation(len(targets))).tensor_split(steps)
-                total = torch.zeros((), device=device)
+                order.copy_(torch.from_numpy(rng.permutation(len(targets))))
+                total.zero_()
             positions = batches[step % steps]
             inputs = batch(positions, rng)
             with mixed_precision(device):
-                loss = F.cross_entropy(module(inputs), targets[positions])
+                loss = F.cross_entropy(module(inputs), targets[upload(positions, device)])
             optimiser.step(loss, schedule.rate(step, steps))
             total += loss.detach()
             if step % steps == steps - 1:
-                log.debug("Pre-training epoch %d: loss %.3f", step // steps + 1, total / steps)
-                if not total.isfinite():
+                mean = float(total) / steps
+                log.debug("Pre-training epoch %d: loss %.3f", step // steps + 1, mean)
+                if not math.isfinite(mean):
                     raise RunError("Pre-training diverged; lower pretrain.learning_rate")
+            checkpoint.save_if_due(step + 1)
     module.eval()

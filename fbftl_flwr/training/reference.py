@@ -14,7 +14,7 @@ from fbftl_flwr.images.samples import ImageStore, Samples
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import Backbone, TransferModel, to_arrays
-from fbftl_flwr.runtime.compute import map_chunks, threads
+from fbftl_flwr.runtime.compute import map_batches, threads
 from fbftl_flwr.runtime.cores import spans
 
 # Fewer images are embedded faster than a cache entry is written.
@@ -34,10 +34,10 @@ def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tens
     def embed_chunk(span: slice) -> None:
         pixels = samples[span].pixels(device)
         with torch.no_grad():
-            padded = F.pad(pixels, (0, 0, 0, 0, 0, 0, 0, size - len(pixels)))
+            padded = F.pad(pixels, (0, 0, 0, 0, 0, 0, 0, -len(pixels) % size))
             features[span] = backbone(padded)[: len(pixels)]
 
-    map_chunks(embed_chunk, spans(len(samples), size), device, task)
+    map_batches(embed_chunk, spans(len(samples), size), device, task)
     return features
 
 

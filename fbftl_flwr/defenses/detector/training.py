@@ -22,7 +22,7 @@ from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples, as_8_bits
 from fbftl_flwr.models.transfer import to_arrays
-from fbftl_flwr.runtime.compute import chunk_size, map_chunks, mixed_precision, threads
+from fbftl_flwr.runtime.compute import chunk_size, map_batches, mixed_precision, threads
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.progress import track
 from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
@@ -64,7 +64,7 @@ def train_detector(
     reference = inputs.reference(reference, public)
     device, rng = reference.device, derive_rng(seed, "detector")
     seen = public[: len(public) - _held_out(public)].resident(device)
-    size = chunk_size(public.shape, torch.device("cpu"), at_32_pixels=32)
+    size = chunk_size(public.shape, at_32_pixels=32)
     opponent = Opponent(reference.fast, seen, size, rng)
     detector = new_detector(public.shape[0], device, derive_seed(seed, "detector weights"))
     optimiser = Sgd(detector, max_norm=1.0, momentum=0.9, decay=1e-4)
@@ -103,8 +103,8 @@ def alarms(detector: Detector, samples: Samples) -> Tensor:
     def look(span: slice) -> None:
         found[span] = detector.alarm(detector(samples[span].pixels(device))).cpu()
 
-    chunks = spans(len(samples), chunk_size(samples.shape, device, at_32_pixels=64))
-    map_chunks(look, chunks, device, "Looking for triggers")
+    chunks = spans(len(samples), chunk_size(samples.shape, at_32_pixels=64))
+    map_batches(look, chunks, device, "Looking for triggers")
     return found
 
 
