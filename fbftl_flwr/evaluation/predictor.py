@@ -79,7 +79,7 @@ class Predictor:
 
         def apply(span: slice) -> Output:
             with torch.no_grad():
-                return function(samples[span].pixels(reference.device))
+                return function(samples[span].inputs(reference.device))
 
         size = reference.model.backbone.chunk_size(samples.shape, at_32_pixels=64)
         return map_batches(apply, spans(len(samples), size), reference.device, "Scoring")

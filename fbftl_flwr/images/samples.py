@@ -1,4 +1,4 @@
-"""Labelled 8-bit images."""
+"""Labelled samples as bytes: 8-bit images, or rows of UTF-8 text."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr.disk.hashing import digest_arrays, digest_of
+from fbftl_flwr.images.modality import Modality, modality_of
 from fbftl_flwr.runtime.gpu import upload
+from fbftl_flwr.texts.packing import TEXT_BYTES, unpack
 
 Index = Tensor | slice
 
@@ -20,7 +22,7 @@ class ImageStore(Protocol):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Channels, height and width of one image."""
+        """Channels, height and width of one image; or the bytes in a text's row."""
 
     @property
     def digest(self) -> str: ...
@@ -70,8 +72,9 @@ class Samples:
 
     @classmethod
     def of(cls, images: Tensor, labels: Tensor) -> "Samples":
-        """Wrap uint8 images of shape (count, channels, height, width)."""
-        if images.dtype != torch.uint8 or images.ndim != 4 or len(images) != len(labels):
+        """Wrap uint8 images of shape (count, channels, height, width), or packed texts."""
+        has_shape = images.ndim == 4 or images.shape[1:] == (TEXT_BYTES,)
+        if images.dtype != torch.uint8 or not has_shape or len(images) != len(labels):
             raise ValueError("expected uint8 images of shape (N, C, H, W) and N labels")
         return cls(TensorImages(images), torch.arange(len(images)), labels.long().cpu())
 
@@ -87,8 +90,16 @@ class Samples:
         return self.store.shape
 
     @property
+    def modality(self) -> Modality:
+        return modality_of(self.shape)
+
+    @property
+    def texts(self) -> list[str]:
+        return unpack(self.images)
+
+    @property
     def images(self) -> Tensor:
-        """A uint8 copy of the pixels."""
+        """A uint8 copy of the pixels, or of the packed texts."""
         images = self.store.read(self.ids)
         if self.edits is not None:
             stand_ins = self.edits.images[self.edits.slots[self.edited]]
@@ -108,9 +119,11 @@ class Samples:
             arrays |= {"slots": self.edits.slots.numpy(), "images": self.edits.images.numpy()}
         return digest_of(self.store.digest, digest_arrays(arrays))
 
-    def pixels(self, device: torch.device) -> Tensor:
-        """The images as float32 in [0, 1]."""
-        return self.images.to(device).float().div_(255)
+    def inputs(self, device: torch.device) -> Tensor:
+        """What a model takes: images as float32 in [0, 1], and texts as they are packed."""
+        return self.modality.inputs(self.images.to(device))
+
+    pixels = inputs  # For code that works on images alone.
 
     def with_edits(self, positions: Tensor, images: Tensor, label: int | Tensor) -> "Samples":
         """These samples, with the ones at `positions` replaced and relabelled."""

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Sequence
 from itertools import pairwise
 
-import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
@@ -47,8 +46,7 @@ def _fold_batch_norm(root: nn.Module) -> bool:
 
 
 def _agree(first: Backbone, second: Backbone, image_shape: Sequence[int], within: float) -> bool:
-    probe = torch.rand(1, *image_shape, generator=torch.Generator().manual_seed(0))
-    expected = first(probe := probe.to(first.mean.device))
+    expected = first(probe := first.probe(1, image_shape))
     try:
         return bool((expected - second(probe)).norm() <= within * expected.norm())
     except (RuntimeError, TypeError):

@@ -12,11 +12,11 @@ from fbftl_flwr.runtime.compute import fast_dtype, threads
 
 
 def backbone_digest(backbone: Backbone, image_shape: Sequence[int]) -> str | None:
-    """Its weights, its layers' code, and its answer to one image, which also shows what the code
+    """Its weights, its layers' code, and its answer to one input, which also shows what the code
     read from elsewhere. The backbone must be in evaluation mode."""
-    device, generator = backbone.mean.device, torch.Generator().manual_seed(0)
+    device = backbone.mean.device
     with torch.no_grad(), threads(1):
-        answer = backbone(torch.rand(1, *image_shape, generator=generator).to(device))
+        answer = backbone(backbone.probe(1, image_shape))
     return cache.key_of(
         code_digest(*modules_defining(*backbone.modules())),
         *(repr(backbone), digest_arrays(to_arrays(backbone) | {"": answer.cpu().numpy()})),

@@ -1,8 +1,9 @@
 """A backbone with a head on it."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -11,9 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.modality import modality_of
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.runtime.compute import chunk_size
 
 BACKBONE_PREFIX = "backbone."
+# From this side on, a few images cost more to embed than a cache entry does to write.
+LARGE_SIDE = 96
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Backbone(nn.Module):
@@ -90,6 +97,34 @@ class Backbone(nn.Module):
         side = self.input_size or image_shape[-1]
         return chunk_size((side, side), at_32_pixels)
 
+    def is_slow(self, image_shape: Sequence[int]) -> bool:
+        return (self.input_size or image_shape[-1]) >= LARGE_SIDE
+
+    def probe(self, count: int, shape: Sequence[int]) -> Tensor:
+        return modality_of(shape).probe(count, shape).to(self.mean.device)
+
+    def chunks(self, samples: Samples) -> Sequence[Tensor]:
+        """The positions of the samples that `embed_chunk` takes together."""
+        return list(
+            torch.arange(len(samples)).split(self.chunk_size(samples.shape, at_32_pixels=64))
+        )
+
+    def embed_chunk(self, inputs: Tensor) -> Tensor:
+        """Padded to one size, so that a sample's embedding is the same in any company."""
+        lacking = -len(inputs) % self.chunk_size(inputs.shape[1:], at_32_pixels=64)
+        features: Tensor = self(F.pad(inputs, (0, 0, 0, 0, 0, 0, 0, lacking)))
+        return features[: len(inputs)]
+
+    def pieces(self, inputs: Tensor) -> Sequence[Tensor]:
+        """Positions in a training batch, in groups whose activations take little memory."""
+        return list(
+            torch.arange(len(inputs)).split(self.chunk_size(inputs.shape[1:], at_32_pixels=128))
+        )
+
+    def fit_scale(self, features: Tensor) -> Tensor:
+        """A backbone may scale its embeddings to suit a new head. Returns these as they now are."""
+        return features
+
     def pool(self, feature_map: Tensor) -> Tensor:
         if feature_map.shape[-1] > self.grid:
             feature_map = F.adaptive_avg_pool2d(feature_map, self.grid)
@@ -100,7 +135,7 @@ class Backbone(nn.Module):
 
 
 class TransferModel(nn.Module):
-    """Takes pixels in [0, 1] and returns logits."""
+    """Takes pixels in [0, 1], or texts, and returns logits."""
 
     def __init__(self, backbone: Backbone, head: nn.Sequential) -> None:
         super().__init__()
@@ -110,6 +145,7 @@ class TransferModel(nn.Module):
         self.fixed: set[str] = set()  # The parameters that its author froze, which nothing trains.
         self.own_head = True  # False if we replaced the head, or gave a bare backbone one.
         self.trained_head = False  # Whether the head came with the weights.
+        self.has_adapters = False  # If so, they and the head are all that trains.
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits: Tensor = self.head(self.backbone(pixels))
@@ -129,7 +165,7 @@ class TransferModel(nn.Module):
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         keep_frozen_statistics(self)
-        if self.frozen:
+        if self.frozen or self.has_adapters:
             self.backbone.eval()
         return self
 
@@ -158,15 +194,31 @@ def mlp(widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-def to_arrays(module: nn.Module, prefix: str = "") -> Arrays:
+def copy_sharing(module: Module, shared: Collection[str], prefix: str = "") -> Module:
+    """A copy that holds the very same parameters under the names in `shared`."""
+    named = module.named_parameters() if shared else ()
+    return copy.deepcopy(module, {id(own): own for name, own in named if prefix + name in shared})
+
+
+def to_arrays(module: nn.Module, prefix: str = "", *, without: Collection[str] = ()) -> Arrays:
     """A copy of the module's state, scalars and integer counters included."""
-    state = module.state_dict(prefix=prefix)
-    return {name: np.array(value.cpu().numpy(), order="C") for name, value in state.items()}
+    return {
+        name: np.array(value.cpu().numpy(), order="C")
+        for name, value in module.state_dict(prefix=prefix).items()
+        if name not in without
+    }
 
 
-def load_arrays(module: nn.Module, arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> None:
-    state = module.state_dict(prefix=prefix)
-    for name, value in state.items():
+def load_arrays(
+    module: nn.Module,
+    arrays: Mapping[str, NDArray[Any]],
+    prefix: str = "",
+    *,
+    without: Collection[str] = (),
+) -> None:
+    for name, value in module.state_dict(prefix=prefix).items():
+        if name in without:
+            continue
         if name not in arrays or arrays[name].shape != value.shape:
             raise ValueError(f"the weights do not fit this model at {name}")
         value.copy_(torch.tensor(arrays[name]))

@@ -1,7 +1,6 @@
 """The training loop that every client shares, on embeddings or on the whole model."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -14,7 +13,14 @@ from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods import defaults
 from fbftl_flwr.models.fast import accelerate
-from fbftl_flwr.models.transfer import TransferModel, keep_frozen_statistics, load_arrays, to_arrays
+from fbftl_flwr.models.transfer import (
+    Module,
+    TransferModel,
+    copy_sharing,
+    keep_frozen_statistics,
+    load_arrays,
+    to_arrays,
+)
 from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
 from fbftl_flwr.training.reference import Reference, embed
 from fbftl_flwr.training.sgd import Sgd
@@ -76,11 +82,8 @@ class Learner:
         self.parameter_names = [name for name in named if name not in fixed]
         # A frozen layer's statistics stay behind with its weights.
         layers = {_layer_of(name) for name in fixed} - set(map(_layer_of, self.parameter_names))
-        self._fixed = {
-            name: array
-            for name, array in to_arrays(self._template, self._prefix).items()
-            if name in fixed or _layer_of(name) in layers
-        }
+        state = self._template.state_dict(prefix=self._prefix)
+        self._fixed = {name for name in state if name in fixed or _layer_of(name) in layers}
 
     @property
     def pretrained(self) -> Arrays:
@@ -88,18 +91,25 @@ class Learner:
         return self._trained(self._template)
 
     def module(self, arrays: Arrays) -> nn.Module:
-        """A private, trainable copy that holds `arrays`."""
-        module = copy.deepcopy(self._template)
-        load_arrays(module, arrays | self._fixed, self._prefix)
+        """A private, trainable copy that holds `arrays`. All copies share what never trains."""
+        module = self._holding(self._template, arrays, self._fixed)
         for name, parameter in module.named_parameters():
             parameter.requires_grad_(self._prefix + name not in self._fixed)
         return module
 
     def _trained(self, module: nn.Module) -> Arrays:
-        return {k: v for k, v in to_arrays(module, self._prefix).items() if k not in self._fixed}
+        return to_arrays(module, self._prefix, without=self._fixed)
+
+    def _holding(self, template: Module, arrays: Arrays, fixed: set[str]) -> Module:
+        module = copy_sharing(template, fixed, self._prefix)
+        load_arrays(module, arrays, self._prefix, without=fixed)
+        return module
 
     def model(self, arrays: Arrays) -> TransferModel:
         """The whole model with `arrays` in it, for inference and for gradients in the pixels."""
+        if self.reference.model.has_adapters:
+            fast = self.reference.fast
+            return self._holding(fast, arrays, fast.state_dict().keys() - arrays.keys())
         module = self.module(arrays).requires_grad_(False).eval()
         if isinstance(module, TransferModel):
             with threads(1):
@@ -117,7 +127,7 @@ class Learner:
             features = self.reference.features(samples)
             return Examples(lambda index: features.index_select(0, index.to(device)), labels)
         resident = samples.resident(device)
-        return Examples(lambda index: resident[index].pixels(device), labels)
+        return Examples(lambda index: resident[index].inputs(device), labels)
 
     def logits(self, model: TransferModel, samples: Samples) -> Tensor:
         """Of a model that `model` made, on the CPU."""
@@ -154,32 +164,48 @@ class Learner:
         # Dropout draws from one generator for all threads, so such models train one at a time.
         model = self.reference.model
         alone = (not self.frozen and model.backbone.stochastic) or _has_dropout(model.head)
+
+        def loss_on(index: Tensor) -> Tensor:
+            inputs, size = examples.inputs(index), len(index)
+            if public is not None and size > 1:
+                drawn = torch.from_numpy(rng.integers(len(public), size=size))
+                inputs = torch.cat([inputs, public.inputs(drawn)])
+            with nullcontext() if self.frozen else mixed_precision(device):
+                logits = module(inputs).float()
+            loss = F.cross_entropy(logits[:size], examples.labels[index])
+            if len(logits) > size:
+                return loss + settings.coral * coral_loss(*logits.split(size))
+            if covariance is not None and size > 1:
+                return loss + settings.coral * coral_loss_against(logits, covariance)
+            return loss
+
+        def losses_on(batch: Tensor) -> Iterator[Tensor]:
+            for piece in self._pieces(examples, batch):
+                yield loss_on(piece) if piece is batch else loss_on(piece) * len(piece) / len(batch)
+
         with threads(1), seeded_torch(dropout_seed, device) if alone else nullcontext():
             for _ in range(settings.epochs):
-                for index in shuffled_batches(len(examples), settings.batch_size, rng):
-                    inputs, size = examples.inputs(index), len(index)
-                    if public is not None and size > 1:
-                        drawn = torch.from_numpy(rng.integers(len(public), size=size))
-                        inputs = torch.cat([inputs, public.inputs(drawn)])
-                    with nullcontext() if self.frozen else mixed_precision(device):
-                        logits = module(inputs).float()
-                    loss = F.cross_entropy(logits[:size], examples.labels[index])
-                    if len(logits) > size:
-                        loss = loss + settings.coral * coral_loss(*logits.split(size))
-                    elif covariance is not None and size > 1:
-                        loss = loss + settings.coral * coral_loss_against(logits, covariance)
-                    optimiser.step(loss, settings.learning_rate, masks)
+                for batch in shuffled_batches(len(examples), settings.batch_size, rng):
+                    optimiser.step_on_sum(losses_on(batch), settings.learning_rate, masks)
         return self._trained(module)
 
     def gradient(self, arrays: Arrays, examples: Examples) -> list[Tensor]:
         """The gradient of the summed cross-entropy, one tensor a parameter."""
         module = self.module(arrays).eval()
         with threads(1):
-            for index in torch.arange(len(examples)).split(self.settings.batch_size):
-                logits = module(examples.inputs(index))
-                F.cross_entropy(logits, examples.labels[index], reduction="sum").backward()
+            for batch in torch.arange(len(examples)).split(self.settings.batch_size):
+                for index in self._pieces(examples, batch):
+                    logits = module(examples.inputs(index))
+                    F.cross_entropy(logits, examples.labels[index], reduction="sum").backward()
         trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
         return [torch.zeros_like(p) if p.grad is None else p.grad for p in trained]
+
+    def _pieces(self, examples: Examples, batch: Tensor) -> Sequence[Tensor]:
+        """Under adapters no layer learns from a batch as a whole, so it can be split."""
+        model = self.reference.model
+        if not model.has_adapters:
+            return [batch]
+        return [batch[piece] for piece in model.backbone.pieces(examples.inputs(batch))]
 
 
 def _layer_of(name: str) -> str:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fbftl_flwr.disk import cache
@@ -15,29 +14,23 @@ from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import Backbone, TransferModel, to_arrays
 from fbftl_flwr.runtime.compute import map_batches, threads
-from fbftl_flwr.runtime.cores import spans
 
 # Fewer images are embedded faster than a cache entry is written.
 WORTH_CACHING = 200
-# From this side on, a few images already cost more than that, so poisoned ones are cached too.
-LARGE_SIDE = 96
 
 
 def embed(backbone: Backbone, samples: Samples, task: str = "Embedding") -> Tensor:
-    """Every chunk is padded to one size, so an image's embedding is the same in any company."""
-    device, size = backbone.mean.device, backbone.chunk_size(samples.shape, at_32_pixels=64)
+    device = backbone.mean.device
     with torch.no_grad(), threads(1):
-        width = backbone(torch.zeros(1, *samples.shape, device=device)).shape[1]
+        width = backbone(backbone.probe(1, samples.shape)).shape[1]
     # Filled in place: thousands of small results would pin the freed activations around them.
     features = torch.empty(len(samples), width, device=device)
 
-    def embed_chunk(span: slice) -> None:
-        pixels = samples[span].pixels(device)
+    def embed_chunk(positions: Tensor) -> None:
         with torch.no_grad():
-            padded = F.pad(pixels, (0, 0, 0, 0, 0, 0, 0, -len(pixels) % size))
-            features[span] = backbone(padded)[: len(pixels)]
+            features[positions] = backbone.embed_chunk(samples[positions].inputs(device))
 
-    map_batches(embed_chunk, spans(len(samples), size), device, task)
+    map_batches(embed_chunk, backbone.chunks(samples) if len(samples) else (), device, task)
     return features
 
 
@@ -58,7 +51,7 @@ class Reference:
         self.digest = cache.key_of(self._backbone_digest, head, public.digest)
         # Embeddings are forgotten with their images, such as one round's patched ones.
         self._features: WeakKeyDictionary[ImageStore, dict[str, Tensor]] = WeakKeyDictionary()
-        self._is_large = (model.backbone.input_size or public.shape[-1]) >= LARGE_SIDE
+        self._is_slow = model.backbone.is_slow(public.shape)  # Poisoned samples are then cached.
         self._pool: Samples | None = None
 
     def pool(self, samples: Samples) -> None:
@@ -74,7 +67,7 @@ class Reference:
             edited = samples[samples.edited]
             features[samples.edited] = (
                 self._cached_features(Samples.of(edited.images, edited.labels))
-                if self._is_large
+                if self._is_slow
                 else embed(self.fast.backbone, edited)
             )
         return features
@@ -95,7 +88,7 @@ class Reference:
         ids = digest_arrays({"ids": samples.ids.numpy()})
         if (features := self._features.get(samples.store, {}).get(ids)) is not None:
             return features
-        if len(samples) < WORTH_CACHING and not self._is_large:
+        if len(samples) < WORTH_CACHING and not self._is_slow:
             features = embed(self.fast.backbone, samples)
         else:
             stored = cache.fetch(

@@ -46,11 +46,11 @@ class ServerContext:
         return self.reference.public[labels == labels.bincount().argmax()][:count]
 
     def noise(self, count: int) -> Samples:
-        """Uniformly random images. They are kept, so that a frozen backbone embeds them once."""
+        """Random images or words. They are kept, so that a frozen backbone embeds them once."""
         if count not in self._noise:
-            shape = count, *self.reference.public.shape
-            images = derive_rng(self.seed, "noise").integers(256, size=shape, dtype=np.uint8)
-            self._noise[count] = Samples.of(torch.from_numpy(images), torch.zeros(count))
+            public = self.reference.public
+            stored = public.modality.noise(count, public.images, derive_rng(self.seed, "noise"))
+            self._noise[count] = Samples.of(stored, torch.zeros(count))
         return self._noise[count]
 
     def train(self, arrays: Arrays, images: int, examples: int, rng: np.random.Generator) -> Arrays:

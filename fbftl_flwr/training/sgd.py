@@ -1,6 +1,6 @@
 """The one optimiser of all training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +23,14 @@ class Sgd:
 
     def step(self, loss: Tensor, rate: float, masks: Sequence[Tensor] = ()) -> None:
         """Descend `loss`. Coordinates where `masks` are zero do not move."""
-        gradients = list(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+        self.step_on_sum([loss], rate, masks)
+
+    def step_on_sum(self, losses: Iterable[Tensor], rate: float, masks: Sequence[Tensor]) -> None:
+        """Each loss is differentiated, and its activations freed, before the next is made."""
+        each = (torch.autograd.grad(own, self.parameters, materialize_grads=True) for own in losses)
+        gradients = list(next(each))
+        for more in each:
+            torch._foreach_add_(gradients, more)
         with torch.no_grad():
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
             if norm.is_cuda or norm > self.max_norm:  # On a GPU, asking costs more than scaling.

@@ -1,0 +1,1 @@
+"""Texts as bytes, as tokens and as words."""
