@@ -1,5 +1,6 @@
 """`fbftl server` and `fbftl client` as real processes."""
 
+import json
 import queue
 import shutil
 import socket
@@ -8,11 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import grpc
+import numpy as np
 import psutil
 import pytest
 from flwr.app import ConfigRecord, Message, RecordDict
-from flwr.proto.transport_pb2 import ClientMessage
-from flwr.proto.transport_pb2_grpc import FlowerServiceStub
 from support.flower import compose_commands
 from support.images import pictures, write_folder
 from support.processes import free_port, wait_until
@@ -23,10 +23,21 @@ import fbftl_flwr
 from fbftl_flwr import InputError
 from fbftl_flwr.engines.credentials import user_token
 from fbftl_flwr.engines.grpc_client import Connection
+from fbftl_flwr.engines.grpc_frames import (
+    METHOD,
+    OWN_FRAME_BYTES,
+    SERVICE,
+    from_frames,
+    take_frames,
+    to_frames,
+)
 from fbftl_flwr.engines.grpc_handshake import ClientHandshake
 from fbftl_flwr.engines.grpc_link import Endpoint, endpoint
 from fbftl_flwr.engines.grpc_server import GrpcGrid
+from fbftl_flwr.wire.flower_internals import message_from_bytes, message_to_bytes, name_this_process
 from fbftl_flwr.wire.records import from_record, to_record
+
+JOIN = f"/{SERVICE}/{METHOD}"
 
 
 class Deployment:
@@ -135,8 +146,7 @@ def test_an_oversized_reply_is_refused_without_being_held(processes):
     deployment = Deployment(processes, {"clients.connect_timeout": 15})
     server, handshake = deployment.server(), ClientHandshake(user_token())
     server.says("Waiting for 3 clients")
-    watched, huge, outbox = psutil.Process(server.pid), ClientMessage(), queue.SimpleQueue()
-    huge.fit_res.parameters.tensors.append(bytes(400 * 2**20))
+    watched, huge, outbox = psutil.Process(server.pid), bytes(400 * 2**20), queue.SimpleQueue()
     sizes, done = [watched.memory_info().rss], threading.Event()
 
     def watch():
@@ -146,12 +156,10 @@ def test_an_oversized_reply_is_refused_without_being_held(processes):
     threading.Thread(target=watch, daemon=True).start()
     with grpc.insecure_channel(deployment.address) as channel:
         with pytest.raises(grpc.RpcError) as refusal:
-            next(FlowerServiceStub(channel).Join(iter(()), metadata=handshake.headers()))
+            next(channel.stream_stream(JOIN)(iter(()), metadata=handshake.headers()))
         handshake.take_challenge(refusal.value)
-        stream = FlowerServiceStub(channel).Join(
-            iter(outbox.get, None), metadata=handshake.headers()
-        )
-        next(stream)
+        stream = channel.stream_stream(JOIN)(iter(outbox.get, None), metadata=handshake.headers())
+        take_frames(next(stream), stream)
         outbox.put(huge)
         with pytest.raises(grpc.RpcError, match="larger than max"):
             next(stream)
@@ -159,6 +167,45 @@ def test_an_oversized_reply_is_refused_without_being_held(processes):
     done.set()
     assert max(sizes) - sizes[0] < 100 * 2**20
     assert "no client holds partition 0, 1, 2" in server.finish(1)
+
+
+def test_frames_carry_what_flowers_own_encoding_does_without_copying_large_arrays():
+    name_this_process()
+    sizes = {"first\n": OWN_FRAME_BYTES, "small": 3, "last": 2 * OWN_FRAME_BYTES}
+    arrays = to_record({name: np.arange(size, dtype=np.int32) for name, size in sizes.items()})
+    message = Message(
+        RecordDict({"config": ConfigRecord({"a": b"\n"}), "arrays": arrays}), 7, "train"
+    )
+    first, *rest = frames = to_frames(message)
+    assert [id(frame) for frame in rest] == [id(arrays[name].data) for name in ("first\n", "last")]
+    assert take_frames(first, iter(rest)) == frames
+    ours, flowers = from_frames(frames), message_from_bytes(message_to_bytes(message))
+    assert (ours.content, ours.metadata) == (flowers.content, flowers.metadata)
+    assert list(ours.content["arrays"]) == list(sizes)
+
+
+@pytest.mark.parametrize(
+    ("frames", "refusal"),
+    [
+        ([json.dumps([["a", "b", OWN_FRAME_BYTES]] * 5).encode() + b"\n"], "larger than max"),
+        ([b'[["a", "b", 9000000], ["a", "c", -9000000]]\n'], "unreadable"),
+        ([b'[["a", "b", 300000]]\n', bytes(600000)], "unreadable"),
+        ([b"no list"], "unreadable"),
+    ],
+)
+def test_a_reply_cannot_pass_the_limit_in_many_frames(frames, refusal):
+    address, outbox = f"127.0.0.1:{free_port()}", queue.SimpleQueue()
+    grid = GrpcGrid(Endpoint(address), 1, 0)
+    with grpc.insecure_channel(address) as channel:
+        stream = channel.stream_stream(JOIN)(iter(outbox.get, None))
+        (node,) = wait_until(grid.get_node_ids)
+        grid.push_messages([Message(RecordDict(), node, "train")])
+        next(stream)
+        for frame in (*frames, None):
+            outbox.put(frame)
+        with pytest.raises(grpc.RpcError, match=refusal):
+            next(stream)
+    grid.close(None)
 
 
 class Cable:

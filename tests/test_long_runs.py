@@ -1,19 +1,24 @@
-"""Pre-training's checkpoints, and the cache's limit."""
+"""Pre-training's checkpoints, the cache's limit, and resuming elsewhere."""
 
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from support.scenarios import run
 from torch import nn
 
 from fbftl_flwr import InputError
+from fbftl_flwr.assembly.learned import LearnedDefences
+from fbftl_flwr.assembly.pretraining import Pretrainer
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.hashing import digest_arrays, digest_of
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.runtime.compute import seeded_torch
+from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.training import checkpoints
 from fbftl_flwr.training.pretrain import Schedule, fit
 
@@ -112,3 +117,30 @@ def test_a_mistyped_limit_is_refused_before_any_work(text, empty_cache, monkeypa
     monkeypatch.setenv("FBFTL_CACHE_GB", text)
     with pytest.raises(InputError, match="FBFTL_CACHE_GB"):
         cache.fetch("embeddings", "key", lambda: pytest.fail("it computed"))
+
+
+def test_a_run_resumes_where_pretraining_and_its_defence_would_now_differ(monkeypatch, tmp_path):
+    """As on another device, or with an empty cache on a machine with other cores."""
+    settings = {"attack.name": "square", "defense.filter": "calibrated", "rounds": 3}
+    settings |= {"defense.detector_steps": 4, "pretrain.epochs": 2, "data.limit": 600}
+    expected, save = run(settings), RunFolder.save_round
+
+    def save_and_die(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(RunFolder, "save_round", save_and_die)
+        run(settings, "out")
+    monkeypatch.setenv("FBFTL_CACHE", str(tmp_path / "emptied"))
+    for stage in ((Pretrainer, "arrays"), (LearnedDefences, "learn")):
+        monkeypatch.setattr(*stage, lambda *_: pytest.fail("it was computed again"))
+    assert run(settings, "out", resume=True).model_digest == expected.model_digest
+    assert not list(tmp_path.glob("out/checkpoint*"))
+
+
+def test_a_folder_does_not_keep_a_stage_that_other_code_or_data_made(tmp_path):
+    folder = RunFolder(tmp_path)
+    for origin, made, expected in (("a", 1, 1), ("a", 2, 1), ("b", 3, 3)):
+        make = partial(dict, value=np.array(made))
+        assert folder.kept("pretrained", {"code": origin}, make)["value"] == expected

@@ -16,10 +16,11 @@ from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils.data import DataLoader
 
-from fbftl_flwr.app_audit.nodes import AppGrid, Nodes, mapped, server_context
+from fbftl_flwr.app_audit.nodes import AppGrid, Nodes, server_context
 from fbftl_flwr.app_audit.randomness import seeded
 from fbftl_flwr.app_audit.strategy_hook import hooking_strategies
 from fbftl_flwr.app_audit.workspace import Workspace
+from fbftl_flwr.engines.futures_grid import mapped
 from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scenario.app_section import SERVER_TEST
 

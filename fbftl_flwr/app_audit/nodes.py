@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from flwr.app import Context, Message, RecordDict
@@ -22,9 +22,6 @@ from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.engines.futures_grid import FuturesGrid, empty_context
 from fbftl_flwr.engines.local import answer
 from fbftl_flwr.runtime.errors import RunError, brief
-
-Given = TypeVar("Given")
-Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -140,16 +137,3 @@ def server_context(run_config: dict[str, Any]) -> Context:
     context = empty_context()
     context.run_config = dict(run_config)
     return context
-
-
-def mapped(future: Future[Given], function: Callable[[Future[Given]], Made]) -> Future[Made]:
-    result = Future[Made]()
-
-    def finish(done: Future[Given]) -> None:
-        try:
-            result.set_result(function(done))
-        except Exception as error:
-            result.set_exception(error)
-
-    future.add_done_callback(finish)
-    return result

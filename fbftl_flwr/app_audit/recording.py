@@ -27,7 +27,6 @@ from fbftl_flwr.app_audit.nodes import (
     Cluster,
     Observed,
     Orders,
-    mapped,
     server_context,
 )
 from fbftl_flwr.app_audit.poisoning import Attacker
@@ -43,6 +42,7 @@ from fbftl_flwr.app_audit.subject import Subject
 from fbftl_flwr.app_audit.workspace import Workspace
 from fbftl_flwr.disk.files import write_arrays
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
+from fbftl_flwr.engines.futures_grid import mapped
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.runtime.errors import InputError, RunError
 from fbftl_flwr.strategies.nesting import strategies_in

@@ -1,6 +1,7 @@
 """A throwaway copy of the app's folder, in which its code is imported and run."""
 
 import importlib
+import logging
 import os
 import re
 import shutil
@@ -13,8 +14,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
-
-from flwr.supercore.logger import console_handler
 
 from fbftl_flwr.app_audit.file_guard import FileGuard
 from fbftl_flwr.app_audit.project import Project
@@ -82,12 +81,14 @@ class Workspace:
             stack.callback(self._unload, self.folder)
             for change in (
                 *(chdir(self.folder), redirect_stdout(output), redirect_stderr(output)),
-                patch.object(console_handler, "stream", output),
                 patch.object(sys, "path", [str(self.folder), *map(self._in_copy, sys.path)]),
                 patch.object(sys, "dont_write_bytecode", True),
                 guard.watching(),
             ):
                 stack.enter_context(change)
+            for handler in logging.getLogger("flwr").handlers:
+                if isinstance(handler, logging.StreamHandler):
+                    stack.enter_context(patch.object(handler, "stream", output))
             importlib.invalidate_caches()
             try:
                 yield guard

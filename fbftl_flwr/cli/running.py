@@ -61,7 +61,7 @@ def sweep(
     if dry_run:
         from fbftl_flwr.sweeps.status import check_cells
 
-        for item in check_cells(cells, out):
+        for item in check_cells(cells, out, elsewhere=bool(ray_address)):
             print(f"{item.cell.title}: {item.status}")
         return
     from fbftl_flwr.sweeps.runner import run_cells

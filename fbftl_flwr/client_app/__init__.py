@@ -15,12 +15,11 @@ from fbftl_flwr.scenario.keys import FIELDS
 from fbftl_flwr.scenario.loading import from_run_config, load_scenario
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Role
+from fbftl_flwr.wire.flower_internals import CLIENT_APP_RAISED
 from fbftl_flwr.wire.protocol import PARTITION
 
 log = logging.getLogger(__name__)
 
-# The code that Flower gives to an exception in a ClientApp.
-RAISED = 2
 MISCONFIGURED = 100
 
 Handler = Callable[[ClientHost, Message], Message]
@@ -47,10 +46,10 @@ def build_client_app(find_host: Callable[[Message, Context], ClientHost]) -> Cli
 def _error_reply(message: Message, error: Exception, *, private: bool) -> Message:
     log.debug("The client raised", exc_info=error)
     if not private:
-        return Message(Error(RAISED, brief(error)), reply_to=message)
+        return Message(Error(CLIENT_APP_RAISED, brief(error)), reply_to=message)
     # Any error's text may name this client's files and classes, which the server must not learn.
     log.error("%s", error if isinstance(error, InputError) else brief(error))
-    code, reason = RAISED, f"it raised {type(error).__name__}"
+    code, reason = CLIENT_APP_RAISED, f"it raised {type(error).__name__}"
     if isinstance(error, InputError):
         key = str(error).partition(":")[0]
         code = MISCONFIGURED

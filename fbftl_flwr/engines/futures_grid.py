@@ -2,28 +2,25 @@
 
 import uuid
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
+from typing import TypeVar
 
 from flwr.app import Context, Message, RecordDict
-from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
 
+from fbftl_flwr.wire.flower_internals import empty_run, name_this_process, set_message_id
 from fbftl_flwr.wire.grid import PollingGrid
 
 PULL_WAIT_SECONDS = 0.25
 
-
-def name_this_process() -> None:
-    """`Message` cannot be built until these are set."""
-    if TaskIdentity._run_id is None:
-        TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 class FuturesGrid(PollingGrid):
     def __init__(self) -> None:
         name_this_process()
-        self.set_run(Run.create_empty(TaskIdentity.run_id))
+        self.set_run(empty_run())
         self._replies: dict[str, Future[Message]] = {}
 
     @abstractmethod
@@ -32,7 +29,7 @@ class FuturesGrid(PollingGrid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         ids = []
         for message in messages:
-            message.metadata.__dict__["_message_id"] = id_ = uuid.uuid4().hex
+            set_message_id(message, id_ := uuid.uuid4().hex)
             self._replies[id_] = self.deliver(message)
             ids.append(id_)
         return ids
@@ -46,3 +43,16 @@ class FuturesGrid(PollingGrid):
 
 def empty_context(node: int = 0) -> Context:
     return Context(run_id=0, node_id=node, node_config={}, state=RecordDict(), run_config={})
+
+
+def mapped(future: Future[Given], function: Callable[[Future[Given]], Made]) -> Future[Made]:
+    result = Future[Made]()
+
+    def finish(done: Future[Given]) -> None:
+        try:
+            result.set_result(function(done))
+        except Exception as error:
+            result.set_exception(error)
+
+    future.add_done_callback(finish)
+    return result

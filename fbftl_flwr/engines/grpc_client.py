@@ -4,18 +4,21 @@ import logging
 import queue
 import time
 from collections.abc import Callable
-from typing import Any
 
 import grpc
 from flwr.app import Message
-from flwr.common.serde import message_from_proto, message_to_proto
-from flwr.proto.message_pb2 import Message as MessageProto
-from flwr.proto.transport_pb2 import ClientMessage
-from flwr.proto.transport_pb2_grpc import FlowerServiceStub
 
 from fbftl_flwr.client_app import MISCONFIGURED, build_client_app
 from fbftl_flwr.client_app.host import ClientHost
 from fbftl_flwr.engines.futures_grid import empty_context
+from fbftl_flwr.engines.grpc_frames import (
+    FINISHED,
+    METHOD,
+    SERVICE,
+    from_frames,
+    take_frames,
+    to_frames,
+)
 from fbftl_flwr.engines.grpc_handshake import ClientHandshake
 from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, Endpoint
 from fbftl_flwr.runtime.compute import threads
@@ -28,7 +31,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.5
 # After these, connecting again would only end the same way.
-FINAL = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.ABORTED, grpc.StatusCode.UNIMPLEMENTED)
+FINAL = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.ABORTED)
 
 Handler = Callable[[Message], Message]
 
@@ -59,7 +62,7 @@ class Connection:
         self.handshake = ClientHandshake(endpoint.token)
         self._heard = time.monotonic()
         self._connected = False
-        self._last: tuple[str, ClientMessage] | None = None
+        self._last: tuple[str, list[bytes]] | None = None
 
     def keep_up(self, patience: float) -> None:
         """Serve until the run ends, trying again for `patience` seconds whenever it is cut off."""
@@ -73,6 +76,10 @@ class Connection:
             except grpc.RpcError as error:
                 cause = brief(error.details(), 200)
                 too_large = "larger than max" in cause
+                if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                    raise RunError(
+                        f"{address} is not an `fbftl server` of this client's release"
+                    ) from error
                 if error.code() in FINAL or too_large:
                     raise RunError(f"The server at {address} refused: {error.details()}") from error
             if self._connected:
@@ -93,13 +100,13 @@ class Connection:
 
     def _serve(self) -> bool:
         """Answer messages on one connection. True if the server said that the run is over."""
-        outbox = queue.SimpleQueue[ClientMessage | None]()
+        outbox = queue.SimpleQueue[bytes | None]()
         with self._channel() as channel:
-            stream = FlowerServiceStub(channel).Join(
+            stream = channel.stream_stream(f"/{SERVICE}/{METHOD}")(
                 iter(outbox.get, None), metadata=self.handshake.headers()
             )
             try:
-                for instruction in stream:
+                for first in stream:
                     if not (
                         self.endpoint.insecure or self.handshake.trusts(stream.initial_metadata())
                     ):
@@ -110,22 +117,20 @@ class Connection:
                     if not self._connected:
                         log.info("Connected to %s", self.endpoint.address)
                     self._connected = True
-                    if instruction.HasField("reconnect_ins"):
+                    if first == FINISHED:
                         return True
-                    outbox.put(self._answer(instruction))
+                    for frame in self._answer(from_frames(take_frames(first, stream))):
+                        outbox.put(frame)
+            except StopIteration:  # The stream ended within a message.
+                pass
             finally:
                 outbox.put(None)
         return False
 
-    def _answer(self, instruction: Any) -> ClientMessage:
+    def _answer(self, message: Message) -> list[bytes]:
         """A message that is repeated after a drop gets the answer that was already computed."""
-        encoded = instruction.fit_ins.parameters.tensors[0]
-        message = message_from_proto(MessageProto.FromString(encoded))
         if self._last is None or self._last[0] != message.metadata.message_id:
-            answer = ClientMessage()
-            reply = message_to_proto(self.handle(message))
-            answer.fit_res.parameters.tensors.append(reply.SerializeToString())
-            self._last = message.metadata.message_id, answer
+            self._last = message.metadata.message_id, to_frames(self.handle(message))
         return self._last[1]
 
     def _channel(self) -> grpc.Channel:

@@ -1,7 +1,4 @@
-"""What both ends of the gRPC transport share: framing, addresses and credentials.
-
-It is Flower's `FlowerService.Join` stream, with each `Message` as bytes in `FitIns` or `FitRes`.
-"""
+"""What both ends of the gRPC transport share: options, addresses and credentials."""
 
 import ipaddress
 from dataclasses import dataclass

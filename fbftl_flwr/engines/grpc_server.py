@@ -9,16 +9,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import grpc
 from flwr.app import Error, Message
-from flwr.common.serde import message_from_proto, message_to_proto
-from flwr.proto.message_pb2 import Message as MessageProto
-from flwr.proto.transport_pb2 import ClientMessage, ServerMessage
-from flwr.proto.transport_pb2_grpc import FlowerServiceServicer, add_FlowerServiceServicer_to_server
 
 from fbftl_flwr.engines.futures_grid import FuturesGrid
+from fbftl_flwr.engines.grpc_frames import (
+    FINISHED,
+    METHOD,
+    SERVICE,
+    TooLargeError,
+    from_frames,
+    take_frames,
+    to_frames,
+)
 from fbftl_flwr.engines.grpc_handshake import ServerHandshake
 from fbftl_flwr.engines.grpc_link import COMMON_OPTIONS, Endpoint
 from fbftl_flwr.runtime.errors import InputError, brief
@@ -46,7 +50,7 @@ class Link:
     farewell: str | None = None  # Empty when the run has finished; otherwise why it must go.
 
 
-class GrpcGrid(FuturesGrid, FlowerServiceServicer):
+class GrpcGrid(FuturesGrid):
     def __init__(self, endpoint: Endpoint, clients: int, reply_bytes: int) -> None:
         super().__init__()
         self._handshake = ServerHandshake(endpoint.token)
@@ -62,13 +66,13 @@ class GrpcGrid(FuturesGrid, FlowerServiceServicer):
                 *COMMON_OPTIONS,
                 ("grpc.max_receive_message_length", self._limit),
                 ("grpc.compression_enabled_algorithms_bitset", 1),  # No decompression bombs.
-                (
-                    "grpc.so_reuseport",
-                    0,
-                ),  # Or a second server would silently take half the clients.
+                ("grpc.so_reuseport", 0),  # Or a second server would take half the clients.
             ],
         )
-        add_FlowerServiceServicer_to_server(self, self._server)
+        methods = {METHOD: grpc.stream_stream_rpc_method_handler(self._converse)}
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(SERVICE, methods)]
+        )
         try:
             if endpoint.certificate and endpoint.key:
                 credentials = grpc.ssl_server_credentials([(endpoint.key, endpoint.certificate)])
@@ -129,18 +133,19 @@ class GrpcGrid(FuturesGrid, FlowerServiceServicer):
             self._changed.notify_all()
         self._server.stop(grace=None if farewell is None else 2).wait()
 
-    def Join(self, replies: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:  # noqa: N802
+    def _converse(self, replies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         link = self._attach(*self._handshake.admit(context), context)
         while (task := self._next_task(link, context)) is not None:
-            instruction = ServerMessage()
-            instruction.fit_ins.parameters.tensors.append(
-                message_to_proto(task[0]).SerializeToString()
-            )
-            yield instruction
+            yield from to_frames(task[0])
             try:
-                reply = _decode(next(replies), task[0])
+                frames = take_frames(next(replies), replies, self._limit)
             except (StopIteration, grpc.RpcError):
                 return
+            except TooLargeError as error:
+                context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
+            except Exception:  # Nothing says where its next reply would begin.
+                context.abort(grpc.StatusCode.ABORTED, "its reply was unreadable")
+            reply = _decode(frames, task[0])
             with self._changed:
                 if task in link.work:
                     link.work.remove(task)
@@ -148,7 +153,7 @@ class GrpcGrid(FuturesGrid, FlowerServiceServicer):
         if link.farewell:
             context.abort(grpc.StatusCode.ABORTED, link.farewell)
         if link.farewell is not None:
-            yield ServerMessage(reconnect_ins=ServerMessage.ReconnectIns(seconds=0))
+            yield FINISHED
 
     def _attach(self, session: str, partition: int | None, context: grpc.ServicerContext) -> Link:
         def detach() -> None:
@@ -190,10 +195,10 @@ class GrpcGrid(FuturesGrid, FlowerServiceServicer):
                     reply.set_result(_failure(message, reason))
 
 
-def _decode(answer: ClientMessage, asked: Message) -> Message:
+def _decode(frames: list[bytes], asked: Message) -> Message:
     """The client's own metadata is dropped, so that it cannot answer in another's name."""
     try:
-        reply = message_from_proto(MessageProto.FromString(answer.fit_res.parameters.tensors[0]))
+        reply = from_frames(frames)
         if reply.has_error():
             return Message(reply.error, reply_to=asked)
         return Message(reply.content, reply_to=asked)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
-from flwr.common.constant import ErrorCode
 
 from fbftl_flwr.client_app import build_client_app
 from fbftl_flwr.client_app.host import ClientHost
@@ -19,6 +18,7 @@ from fbftl_flwr.runtime.errors import brief
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.store.result import Result
+from fbftl_flwr.wire.flower_internals import CLIENT_APP_RAISED
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def answer(client_app: ClientApp, message: Message, context: Context) -> Message
     except Exception as error:
         log.debug("Node %d failed", context.node_id, exc_info=True)
         context.state = before
-        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, brief(error)), reply_to=message)
+        return Message(Error(CLIENT_APP_RAISED, brief(error)), reply_to=message)
 
 
 class LocalGrid(FuturesGrid):

@@ -1,6 +1,5 @@
 """Starting Ray so that it contacts nothing and leaves nothing behind."""
 
-import os
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -42,10 +41,3 @@ def in_ray_process(module: str, job: Job) -> None:
         closing(Child(module, environment)) as child,
     ):
         child.do(job | {"scratch": scratch})
-
-
-def move_home(scratch: str) -> None:
-    """Ray asks cloud metadata addresses who hosts it, unless it finds this file in its home."""
-    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # Downloaded models.
-    os.environ["HOME"] = scratch

@@ -11,6 +11,7 @@ from fbftl_flwr.runtime.errors import FbftlError, InputError
 from fbftl_flwr.scenario.loading import from_run_config
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.store.run_folder import fresh_path
+from fbftl_flwr.wire.flower_internals import is_simulation
 
 app = ServerApp()
 
@@ -27,8 +28,7 @@ def main(grid: Grid, context: Context) -> None:
         if not isinstance(resume, bool):
             raise InputError("resume: must be true or false")
         audit = Audit(from_run_config(context.run_config), out, resume=resume)
-        # Flower has no public way to tell a simulation from a deployment.
-        audit.run(grid, simulated=type(grid).__name__ == "InMemoryGrid")
+        audit.run(grid, simulated=is_simulation(grid))
     except FbftlError as error:
         raise type(error)(str(error)) from None
     log.info("\n%s", summarise(audit.folder.path))

@@ -1,8 +1,11 @@
 """The server's side of one run, on any grid."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 
@@ -11,8 +14,10 @@ from fbftl_flwr.assembly.origin import origin_of
 from fbftl_flwr.assembly.plan import Plan, make_plan
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.files import write_bytes
+from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.evaluation.gallery import draw_gallery
 from fbftl_flwr.evaluation.scorer import Scorer
+from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.report.page import write_report
 from fbftl_flwr.runtime.compute import threads
 from fbftl_flwr.runtime.errors import InputError, explaining_memory
@@ -87,7 +92,15 @@ class Audit:
 
     def _pretrain(self, _: ArrayRecord) -> ArrayRecord:
         with self._stopwatch.timing("pretrain"):
-            return to_record(self.plan.pretrainer.arrays())
+            pretrainer = self.plan.pretrainer
+            initial = to_arrays(pretrainer.initial)
+            changes = partial(_changed_from, initial, pretrainer.arrays)
+            return to_record(initial | self.folder.kept("pretrained", self.origin, changes))
+
+
+def _changed_from(initial: Arrays, train: Callable[[], Arrays]) -> Arrays:
+    """A downloaded backbone stays as it is, and is too large to copy into every run's folder."""
+    return {name: new for name, new in train().items() if not np.array_equal(new, initial[name])}
 
 
 def illustrate(folder: RunFolder, scorer: Scorer) -> None:

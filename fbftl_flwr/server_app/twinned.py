@@ -71,7 +71,10 @@ class Twinned(StrategyWrapper):
                 scenario.pretrain_seed,
                 flip=scenario.pretrain.flip,
             )
-            learned = LearnedDefences.learn(plan.methods, server)
+            arrays = self.folder.kept(
+                "defences", self.origin, lambda: LearnedDefences.learn(plan.methods, server).arrays
+            )
+            learned = LearnedDefences(plan.methods, arrays)
         with self.stopwatch.timing("triggers"):
             scorer = self._scorer(learner, learned)
         federation = self._federation(grid, server, learned)

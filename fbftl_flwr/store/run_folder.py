@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -23,7 +23,7 @@ from fbftl_flwr.disk.files import (
 )
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.runtime.errors import InputError, RunError
-from fbftl_flwr.store.origin import Origin
+from fbftl_flwr.store.origin import Origin, what_changed
 from fbftl_flwr.store.outcomes import Outcomes
 from fbftl_flwr.store.result import FORMAT, Result, RoundLine
 
@@ -116,6 +116,19 @@ class RunFolder:
             }
             write_arrays(self.checkpoint_file, state, notes)
 
+    def kept(self, stage: str, origin: Origin, make: Callable[[], Arrays]) -> Arrays:
+        """What a stage before the rounds made, kept until the run ends. A resumed run needs the
+        very same arrays, which neither another device nor an emptied cache would give."""
+        path = self.path / f"checkpoint-{stage}.safetensors"
+        with suppress(OSError):
+            arrays, notes = read_arrays(path)
+            if what_changed(json.loads(notes["digests"]), origin) is None:
+                return arrays
+        if arrays := make():
+            with self.writing():
+                write_arrays(path, arrays, {"digests": json.dumps(origin)}, durable=False)
+        return arrays
+
     def stored_origin(self) -> Origin | None:
         """That of the result or the checkpoint; None if there is nothing to reuse."""
         if self.result_file.is_file():
@@ -138,7 +151,10 @@ class RunFolder:
                 log.warning("%s; starting again from round 1", error)
                 lines, state = [], {}
             if state and notes["pretrained"] != pretrained:
-                raise InputError("--resume: the pre-trained model has changed since")
+                raise InputError(
+                    f"--resume: {self.path} has lost its copy of the pre-trained model, and this "
+                    "machine computes a different one; start a new run in another folder"
+                )
         with self.writing():
             text = "".join(f"{line.model_dump_json()}\n" for line in lines)
             write_bytes(self.rounds_file, text.encode())
@@ -149,7 +165,8 @@ class RunFolder:
             write_arrays(self.outcomes_file, outcomes.to_arrays())
             write_arrays(self.model_file, model)
             write_json(self.result_file, result.model_dump(mode="json"))
-        self.checkpoint_file.unlink(missing_ok=True)
+        for path in (self.checkpoint_file, *self.path.glob("checkpoint-*.safetensors")):
+            path.unlink(missing_ok=True)
 
     def read_rounds(self, limit: int | None = None) -> list[RoundLine]:
         if not self.rounds_file.is_file():

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 
 from flwr.app import Message, MetricRecord, RecordDict
-from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
 from fbftl_flwr.wire.checks import BadReplyError, check_count
 from fbftl_flwr.wire.combine import Combiner, Reply
 from fbftl_flwr.wire.failures import describe_failure
+from fbftl_flwr.wire.flower_internals import is_default_metrics_function
 from fbftl_flwr.wire.metrics import average_metrics, call_guarded
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def combine_metrics(
 ) -> MetricRecord | None:
     if not contents:
         return None
-    if function is aggregate_metricrecords:
+    if is_default_metrics_function(function):
         reports = [merged_metrics(content) for content in contents]
         averages = average_metrics(reports, counts, robust=robust)
         averages.pop(key, None)

@@ -28,7 +28,7 @@ PRIVATE = (
     legacy.DifferentialPrivacyClientSideAdaptiveClipping,
     legacy.DPFedAvgFixed,
 )
-MODULES = ("flwr.serverapp.strategy.dp", "flwr.server.strategy.dp")
+MODULES = tuple(wrapper.__module__ for wrapper in PRIVATE)
 
 
 def enclosing_wrappers() -> list[Any]:

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 from flwr.common import FitRes, Parameters
 from flwr.server.client_proxy import ClientProxy
+from flwr.server.workflow import SecAggPlusWorkflow, SecAggWorkflow
 
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.strategies.nesting import callers_in
 from fbftl_flwr.wire.combine import Combiner
 
-WORKFLOWS = "flwr.server.workflow.secure_aggregation."
+WORKFLOWS = (SecAggWorkflow.__module__, SecAggPlusWorkflow.__module__)
 
 
 def check_workflow(combiner: Combiner) -> bool:

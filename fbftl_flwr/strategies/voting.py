@@ -14,17 +14,15 @@ from fbftl_flwr.aggregators.election import UNKNOWN, Election, Integers
 from fbftl_flwr.runtime.errors import InputError, RunError
 from fbftl_flwr.runtime.seeding import derive_seed
 from fbftl_flwr.strategies.message_replies import read_replies
-from fbftl_flwr.strategies.nesting import callers_in
+from fbftl_flwr.strategies.privacy import enclosing_wrappers
 from fbftl_flwr.strategies.robust import RobustFedAvg
 from fbftl_flwr.wire.combine import Combiner
+from fbftl_flwr.wire.flower_internals import is_simulation
 from fbftl_flwr.wire.groups import Groups, StrictCombiner
 from fbftl_flwr.wire.records import from_record, to_record
 
 log = logging.getLogger(__name__)
 
-# Flower has no public way to tell a simulation from a deployment.
-SIMULATED_GRIDS = ("InMemoryGrid", "LocalGrid")
-PRIVACY_WRAPPERS = "flwr.serverapp.strategy.dp_"
 NO_PROOF = "nothing is proven, since a client may hold several nodes; give VotingFedAvg nodes="
 
 
@@ -93,7 +91,7 @@ class VotingFedAvg(RobustFedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        if callers_in(PRIVACY_WRAPPERS):
+        if enclosing_wrappers():
             raise InputError(
                 "VotingFedAvg: a privacy wrapper ties the groups together and voids its proof"
             )
@@ -157,7 +155,7 @@ class VotingFedAvg(RobustFedAvg):
                 f"groups: it takes at least 2, each with {self.combiner.fewest_replies} or more "
                 f"nodes, but {len(nodes)} nodes are to form {count}"
             )
-        self._proves = self._nodes is not None or type(grid).__name__ in SIMULATED_GRIDS
+        self._proves = self._nodes is not None or is_simulation(grid)
         if not self._proves:
             log.warning("The groups will vote, but %s", NO_PROOF)
         dealt: dict[Sender, int] = {node: place % count for place, node in enumerate(nodes)}

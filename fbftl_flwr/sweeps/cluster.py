@@ -88,10 +88,14 @@ def _distribute(pending: Sequence[CellStatus]) -> Iterator[Outcome]:
     actor: Any = ray.remote(Exchange)
     exchange = actor.options(num_cpus=0, scheduling_strategy=here).remote(str(cache.root()))
     gpus = 1 if ray.cluster_resources().get("GPU") else 0  # type: ignore[no-untyped-call]
+    if not gpus and any(item.cell.scenario.device.startswith("cuda") for item in pending):
+        raise InputError("device: a GPU was asked for, but the Ray cluster has none")
     task: Any = ray.remote(_run_cell)
     running = {}
     for number, item in enumerate(pending):
         scenario = item.cell.scenario
+        if scenario.device.startswith("cuda"):  # Ray shows a task only the card that it chose.
+            scenario = scenario.model_copy(update={"device": "cuda"})
         options = {"num_gpus": gpus * (scenario.device != "cpu"), "scheduling_strategy": "SPREAD"}
         arguments = (number, scenario.model_dump(mode="json"), item.folder.path.name, exchange)
         running[task.options(max_retries=0, **options).remote(*arguments)] = number

@@ -1,13 +1,12 @@
 """Running cells on this machine's cores or GPUs."""
 
-import os
 import queue
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import psutil
-import torch
 
+from fbftl_flwr.engines.cards import cards_for
 from fbftl_flwr.engines.children import Child
 from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.runtime.errors import FbftlError
@@ -58,12 +57,15 @@ def run_here(pending: Sequence[CellStatus], workers: int | None) -> Iterator[Out
 def _environments(pending: Sequence[CellStatus], workers: int | None) -> list[dict[str, str]]:
     # Workers share cores, so a thread that waits must sleep rather than spin.
     common = {"OMP_WAIT_POLICY": "PASSIVE"}
-    if not any(item.on_gpu and item.cell.scenario.device in ("auto", "cuda") for item in pending):
+    devices = {item.cell.scenario.device for item in pending if item.on_gpu}
+    if not devices:
         fitting = max(1, psutil.virtual_memory().available // BYTES_A_WORKER)
         count = min(len(pending), workers or min(core_count(), fitting))
         # OpenBLAS's threads always spin, which makes a rule's small products ten times slower.
         return [common | {"OPENBLAS_NUM_THREADS": str(max(1, core_count() // count))}] * count
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = visible.split(",") if visible else [str(n) for n in range(torch.cuda.device_count())]
+    if named := {device for device in devices if ":" in device}:
+        # These workers must see every card under its own number.
+        return [common] * min(len(pending), workers or len(named))
+    gpus = cards_for("cuda")
     slots = range(min(len(pending), workers or len(gpus)))
     return [common | {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} for slot in slots]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from fbftl_flwr.report.page import write_report
@@ -33,10 +34,11 @@ def run_cells(
     out = out.expanduser().absolute()
     if (earlier := read_index(out)) is None and is_occupied(out):
         raise InputError(f"--out: {out} is not empty and holds no sweep; choose another folder")
-    chosen, statuses = {cell.key for cell in cells}, check_cells(cells, out)
+    check = partial(check_cells, out=out, elsewhere=bool(ray_address))
+    chosen, statuses = {cell.key for cell in cells}, check(cells)
     errors = {entry.folder: entry.error for entry in earlier or ()}
     entries = {item.cell.key: _entry(item, out, None) for item in statuses}
-    for item in check_cells([cell for cell in whole if cell.key not in chosen], out, optional=True):
+    for item in check([cell for cell in whole if cell.key not in chosen], optional=True):
         error = None if item.finished else errors.get(_entry(item, out, None).folder)
         entries[item.cell.key] = _entry(item, out, _out_of_date(item.outdated) or error)
     entries = {cell.key: entries[cell.key] for cell in whole if cell.key in entries}

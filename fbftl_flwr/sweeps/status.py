@@ -46,8 +46,13 @@ class CellStatus:
         )
 
 
-def check_cells(cells: Sequence[Cell], out: Path, *, optional: bool = False) -> list[CellStatus]:
-    """With `optional`, cells that never began are left out, and one that cannot run is no error."""
+def check_cells(
+    cells: Sequence[Cell], out: Path, *, optional: bool = False, elsewhere: bool = False
+) -> list[CellStatus]:
+    """With `optional`, cells that never began are left out, and one that cannot run is no error.
+
+    With `elsewhere`, other machines will run them, so this one need not have their device.
+    """
     existing = {path.name[-12:]: path for path in (out / "cells").glob("*")}
     load, build = memoised(load_dataset), lru_cache(maxsize=4)(build_model)
     statuses = []
@@ -56,7 +61,8 @@ def check_cells(cells: Sequence[Cell], out: Path, *, optional: bool = False) -> 
             continue
         folder = RunFolder(existing.get(cell.key, out / "cells" / cell.folder_name))
         try:
-            plan = make_plan(cell.scenario, load, build)
+            here = {"device": "cpu"} if elsewhere else {}
+            plan = make_plan(cell.scenario.model_copy(update=here), load, build)
         except InputError as error:
             if not optional:
                 raise in_cell(cell, error) from error

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
 
 POLL_SECONDS = 0.02
 
@@ -13,13 +13,13 @@ POLL_SECONDS = 0.02
 class PollingGrid(Grid):
     """Subclasses supply `get_node_ids`, `push_messages` and `pull_messages`."""
 
-    _run: Run
+    _run: Any
 
-    def set_run(self, run: Run) -> None:
+    def set_run(self, run: Any) -> None:
         self._run = run
 
     @property
-    def run(self) -> Run:
+    def run(self) -> Any:
         return self._run
 
     def create_message(
