@@ -15,13 +15,13 @@ from fbftl_flwr import InputError, RunError
 from fbftl_flwr.attacks import Adaptive, AttackContext, FbFtl
 from fbftl_flwr.attacks.base import KnownModel
 from fbftl_flwr.attacks.drawing import paint
-from fbftl_flwr.data.split import last_stored_aside
+from fbftl_flwr.data.look_alikes import look_alikes_aside
 from fbftl_flwr.defenses.veto import Vetoed
 from fbftl_flwr.defenses.witness.calibration import choose_floor
 from fbftl_flwr.defenses.witness.holes import grid_of_holes, hiding_masks, hiding_squares
 from fbftl_flwr.defenses.witness.network import LARGEST, UNIT, TrainableWitness, Witness, cut
 from fbftl_flwr.defenses.witness.views import Views, table_of_powers
-from fbftl_flwr.images.samples import Samples, as_8_bits
+from fbftl_flwr.images.samples import Samples, as_8_bits, to_uint8
 from fbftl_flwr.images.squares import scaled_side
 from fbftl_flwr.report.summary import summarise
 from fbftl_flwr.runtime.compute import seeded_torch
@@ -158,13 +158,15 @@ def test_the_floor_spends_the_budget_on_images_that_it_never_saw():
         assert budget / 2 < cost <= budget
 
 
-def test_calibration_keeps_near_copies_together_and_each_class_its_share():
-    """Tracks of 10 frames lie side by side, in classes of 100 and 300 that are then shuffled."""
-    stored = Samples.of(torch.zeros(400, 1, 1, 1, dtype=torch.uint8), torch.arange(400) >= 100)
-    shuffled = stored[torch.randperm(400, generator=torch.Generator().manual_seed(0))]
-    rest, aside = last_stored_aside(shuffled, 80)
-    assert aside.ids.tolist() == [*range(80, 100), *range(340, 400)]
-    assert rest.ids.tolist() == [own for own in shuffled.ids.tolist() if own not in aside.ids]
+def test_calibration_keeps_near_copies_together_in_any_order():
+    """Ten shuffled frames of each of 40 scenes, in two classes."""
+    scenes = torch.randperm(400, generator=torch.Generator().manual_seed(0)) % 40
+    frames = to_uint8(0.9 * noise(40, 3, 12, 12)[scenes] + 0.1 * noise(400, 3, 12, 12, seed=1))
+    rest, aside = look_alikes_aside(Samples.of(frames, scenes % 2), 80, seed=0)
+    assert len(aside) == 80 and sorted([*rest.ids, *aside.ids]) == [*range(400)]
+    assert set(aside.labels.tolist()) == set(rest.labels.tolist()) == {0, 1}
+    # Only the last group is cut, and a random choice would leave nearly every frame with a copy.
+    assert torch.isin(scenes[aside.ids], scenes[rest.ids]).float().mean() < 0.3
 
 
 @pytest.fixture(scope="module")

@@ -13,12 +13,12 @@ from torch import Tensor
 from fbftl_flwr.assembly.model import model_spec
 from fbftl_flwr.data.columns import Columns
 from fbftl_flwr.data.dataset import Dataset, normalised_name, sorted_names
+from fbftl_flwr.data.look_alikes import look_alikes_aside
 from fbftl_flwr.data.sources import load_dataset
 from fbftl_flwr.data.split import (
     balanced_sample,
     dirichlet_partitions,
     iid_partitions,
-    last_stored_aside,
     owned_partitions,
     split_dataset,
     without_copies,
@@ -36,7 +36,7 @@ from fbftl_flwr.scenario.schema import Scenario, suggest
 SHARED_IMAGES = 1024
 SHARED_BYTES = 64 * 2**20
 CALIBRATION_IMAGES = 1000
-# Those come in runs of near copies, so more are needed.
+# Those come in groups of look-alikes, so more are needed.
 UNRELATED_CALIBRATION_IMAGES = 2500
 
 Loader = Callable[..., Dataset]
@@ -173,7 +173,7 @@ def _set_calibration_aside(scenario: Scenario, public: Samples) -> tuple[Samples
         key = "data.public" if scenario.data.public else "data.source"
         raise _TooFewImagesError(f"{key}: {cut} public images are too few to pre-train on")
     if "unrelated calibration" in needs:
-        return last_stored_aside(public, len(public) - cut)
+        return look_alikes_aside(public, len(public) - cut, scenario.pretrain_seed)
     return public[:cut], public[cut:]
 
 

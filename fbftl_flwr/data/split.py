@@ -56,20 +56,6 @@ def without_copies(
     return samples[torch.from_numpy(~np.isin(hashes[samples.ids.numpy()], unwanted))]
 
 
-def last_stored_aside(samples: Samples, count: int) -> tuple[Samples, Samples]:
-    """The rest, and `count` samples that come last in their classes, in the data's own order.
-
-    Near copies, such as a video's frames, are stored side by side. A random choice would leave
-    some of them in each part.
-    """
-    order = torch.from_numpy(np.lexsort((samples.ids.numpy(), samples.labels.numpy())))
-    ordered = samples.labels[order]
-    rank = torch.arange(len(ordered)) - torch.searchsorted(ordered, ordered)
-    lateness = (rank + 0.5) / ordered.bincount()[ordered]
-    aside = order[lateness.argsort(descending=True, stable=True)[:count].sort().values]
-    return samples[~torch.isin(torch.arange(len(samples)), aside)], samples[aside]
-
-
 def iid_partitions(count: int, clients: int, seed: int) -> list[Tensor]:
     order = torch.from_numpy(derive_rng(seed, "partition").permutation(count))
     return list(order.tensor_split(clients))
