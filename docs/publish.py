@@ -1,14 +1,16 @@
 """Adds finished sweeps' rows to `experiments/results/NAME.csv`, replacing the same cells'."""
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
-from result_tables import RESULTS, axes_of, labels_of, measured
+from result_tables import RESULTS, axes_of, cells_of, labels_of, measured
 
+from fbftl_flwr.report.records import run_records
 from fbftl_flwr.report.runs import find_runs
-from fbftl_flwr.report.tables import run_records
-from fbftl_flwr.sweeps.grid import expand
+from fbftl_flwr.scenario.loading import load_scenario, parse_overrides
+from fbftl_flwr.sweeps.grid import Cell, expand
 
 MEASURES = (
     r"^(verdict\.kind|attack_complete|accuracy$|accuracies.*rate|attack_success|filter"
@@ -18,23 +20,32 @@ MEASURES = (
 )
 
 
-def publish(name: str, folders: list[Path], overrides: dict | None = None) -> None:
-    """`overrides` are those that the sweeps were run with, such as a local copy of the data."""
-    axes = axes_of(name)
-    cells = expand(name, overrides, check_paths=False)
-    labels = {cell.key: labels_of(cell, axes) for cell in cells}
+def publish(
+    name: str, folders: list[Path], overrides: dict | None = None, only: dict | None = None
+) -> None:
+    """`overrides` and `only` are those that the sweeps were run with. An override, such as a local
+    copy of the data, may make cells equal; `only` must then say which of them ran."""
+    axes, cells = axes_of(name), defaultdict(list)
+    for cell in expand(name, only=only, check_paths=False):
+        as_run = Cell({}, load_scenario(cell.scenario, overrides, check_paths=False))
+        cells[as_run.key].append(cell)
     runs = [run for folder in folders for run in find_runs(folder)[0]]
     keys = [run.name.rpartition("-")[2] for run in runs]
     for run, key in zip(runs, keys, strict=True):
-        if key not in labels:
+        if not cells[key]:
             raise SystemExit(f"{run.folder.path} has other settings than any cell of {name}")
+        if len(cells[key]) > 1:
+            both = " or ".join(cell.title for cell in cells[key][:2])
+            raise SystemExit(f"{run.folder.path} could be {both}; say which with --only")
         if run.result.faults:
             raise SystemExit(f"{run.folder.path} had faults")
     measures = pd.DataFrame(run_records(runs)).filter(regex=MEASURES)
-    rows = pd.concat([pd.DataFrame([labels[key] for key in keys]), measures], axis=1)
+    rows = pd.concat(
+        [pd.DataFrame([labels_of(cells[key][0], axes) for key in keys]), measures], axis=1
+    )
     if (RESULTS / f"{name}.csv").exists():
         rows = pd.concat([measured(name), rows]).drop_duplicates(axes, keep="last")
-    order = [tuple(own.values()) for own in labels.values()]
+    order = [tuple(labels_of(cell, axes).values()) for cell in cells_of(name)]
     rows = rows.set_index(rows[axes].apply(lambda own: order.index(tuple(own)), axis=1))
     rows.sort_index().to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.6g")
 
@@ -43,4 +54,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="an experiment's name")
     parser.add_argument("folders", nargs="+", type=Path, help="the --out of its sweeps")
-    publish(**vars(parser.parse_args()))
+    for option in ("--set", "--only"):
+        parser.add_argument(option, action="append", default=[], help="as given to the sweeps")
+    given = parser.parse_args()
+    publish(given.name, given.folders, parse_overrides(given.set), parse_overrides(given.only))

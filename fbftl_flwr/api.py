@@ -79,8 +79,8 @@ def run_sweep(
     """
     import pandas as pd
 
+    from fbftl_flwr.report.records import run_records
     from fbftl_flwr.report.runs import find_runs
-    from fbftl_flwr.report.tables import run_records
     from fbftl_flwr.sweeps.grid import select
     from fbftl_flwr.sweeps.runner import run_cells
 

@@ -32,6 +32,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def undrawn_charts(monkeypatch):
+    """Drawing takes longer than a small run. Pages that wider fixtures write are drawn."""
+    monkeypatch.setattr("fbftl_flwr.report.charts.rendering.as_inline", lambda chart: ("", []))
+
+
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FBFTL_CACHE", str(tmp_path / "cache"))

@@ -60,6 +60,16 @@ def test_publishing_a_sweep_whose_cells_do_not_all_read_an_axis(monkeypatch, tmp
     assert labels == [["mean", ""], ["clip", "0.1"], ["clip", "2.0"]]
     assert list(rows.accuracy) == pytest.approx(list(frame.accuracy), abs=1e-5)
     assert list(rows["verdict.kind"]) == list(frame["verdict.kind"])
+    # An override makes the two rules' cells equal, as a local path does those of two data sets.
+    Path("two.toml").write_text(Path("grid.toml").read_text().replace("clip_norm", "noise"))
+    overrides = {"defense.aggregator": "mean"}
+    (plain,) = Path("out/cells").glob("mean-*")
+    with pytest.raises(SystemExit, match="say which with --only"):
+        publish.publish("two.toml", [plain], overrides)
+    publish.publish(
+        "two.toml", [plain], overrides, {"defense.aggregator": "clip", "defense.noise": 2.0}
+    )
+    assert result_tables.measured("two.toml").iloc[0, :2].tolist() == ["clip", "2.0"]
     table = result_tables.experiment("grid.toml", {"defense.clip_norm": ["2.0"]})
     assert re.findall(r"^\| (mean|clip) ", table, re.M) == ["mean", "clip"]
 

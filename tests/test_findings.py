@@ -7,9 +7,16 @@ import pytest
 from support.results import made, seeds
 
 from fbftl_flwr.evaluation.rates import wilson
+from fbftl_flwr.report.comparison_tables import (
+    accuracy_table,
+    matrices,
+    matrix_table,
+    ranking_table,
+)
+from fbftl_flwr.report.figures import percent, points
 from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.groups import group_runs
-from fbftl_flwr.report.tables import groups_table
+from fbftl_flwr.report.ranking import rankings
 
 
 def said(*runs, unfinished=0):
@@ -56,7 +63,7 @@ def test_a_defence_that_keeps_none_of_the_gain_is_never_recommended(accuracy):
 def test_without_a_clear_gain_points_are_reported_and_standing_still_is_no_defence():
     runs = [made("mean", 900, 802), made("clip", 100, 800), made("median", 300, 797)]
     assert "median, leaves 30.0% and costs 0.5 points of clean accuracy; no" in said(*runs)
-    assert [row[-1] for row in groups_table(group_runs(runs)).rows] == [
+    assert [row[-1] for row in accuracy_table(group_runs(runs)).rows] == [
         "-",
         "-0.2 points",
         "-0.5 points",
@@ -99,3 +106,54 @@ def test_a_seed_that_measured_nothing_is_left_out_and_counted():
 def test_a_seed_that_was_run_twice_counts_once():
     first = made("mean", 103)
     assert group_runs([first, replace(first)])[0].effect("success") == first.result.effects.success
+
+
+def ranked(*runs):
+    return ranking_table(next(rankings(group_runs(runs)))).rows
+
+
+def test_the_ranking_has_the_worst_case_and_the_cost_and_flags_what_makes_things_worse():
+    filtered = {"defense__filter": "confidence"}
+    runs = [made("mean", 620), made("mean", 700, **filtered), made("krum", 100, 880)]
+    runs += [made("mean", 500, attack__name="dba"), made("krum", 300, 880, attack__name="dba")]
+    runs += [made("mean", 200, attack__name="dba", **filtered)]
+    krum, confidence, plain = ranked(*runs)
+    assert krum[:5] == ["1", "krum", "30.0% (27.2-32.9)", "dba", "2.0"]
+    worse = "raises the success of fb-ftl from 62.0% to 70.0%"
+    assert confidence[5].startswith(f"Worse than none: it {worse}")
+    assert f"Worse than no defence: confidence {worse}" in said(*runs)
+    assert plain[1:4] == ["no defence", "62.0% (59.0-65.0)", "fb-ftl"]
+    assert "orse" not in krum[5] + said(made("mean", 620), made("krum", 622))
+
+
+def test_neither_a_failed_attack_nor_learning_nothing_is_best_in_bold():
+    runs = [made("mean", 900), made("clip", 0, complete=False), made("fltrust", 10, 800)]
+    runs += seeds("median", 300, 340)
+    table = matrix_table(next(matrices(group_runs(runs))))
+    assert [row for row in table.rows if row[1].best] == [["median", "32.0 ± 2.8"]]
+
+
+def test_a_rate_on_a_tie_is_rounded_one_way_whatever_sums_led_to_it():
+    for hits in range(2001):
+        rate = hits / 2000
+        assert percent(1 - (1 - rate)) == percent((rate + 0.3) - 0.3) == f"{rate:.1%}"
+        assert points(0.5 - (0.5 + rate)) == f"{rate:.1%}".replace("%", " points")
+
+
+def test_labels_replace_the_settings_that_they_stand_for_and_no_others():
+    def labelled(run, **labels):
+        keys = {"attack": ["attack.name", "attack.blend"], "rule": ["defense.aggregator"]}
+        return replace(run, labels=labels, labelled=keys)
+
+    runs = [
+        labelled(made(rule, 500, attack__name="blended", **more), attack=name, rule=rule.title())
+        for rule in ("mean", "krum")
+        for name, more in (("Faint", {"attack__blend": 0.1}), ("Strong", {"rounds": 3}))
+    ]
+    assert [(group.attack, group.defence_name) for group in group_runs(runs)] == [
+        (attack, rule)
+        for rule in ("Mean", "Krum")
+        for attack in ("Faint, rounds=10", "Strong, rounds=3")
+    ]
+    twice = [labelled(made("mean", 500, attack__name=n), attack="A") for n in ("dba", "cross")]
+    assert [group.attack for group in group_runs(twice)] == ["A (dba)", "A (cross)"]

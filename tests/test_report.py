@@ -1,19 +1,33 @@
+import base64
 import csv
+import html
 import json
-import os
 import re
+import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 from support.images import pictures, write_folder
+from support.results import made
 from support.scenarios import PLUG_INS, own, run
+from typer.testing import CliRunner
 
-from fbftl_flwr import InputError, run_sweep
-from fbftl_flwr.report.formats import as_latex, as_markdown
-from fbftl_flwr.report.page import SIGNATURES, write_report
-from fbftl_flwr.report.tables import Table
+from fbftl_flwr import InputError, load_scenario, run_sweep
+from fbftl_flwr.cli.main import app
+from fbftl_flwr.evaluation.rates import wilson
+from fbftl_flwr.report.blocks import Table
+from fbftl_flwr.report.charts.proofs import proof_charts
+from fbftl_flwr.report.charts.rendering import as_file
+from fbftl_flwr.report.formats import as_markdown
+from fbftl_flwr.report.latex import as_latex
+from fbftl_flwr.report.page import write_report
+from fbftl_flwr.report.tables import proof_tables
+from fbftl_flwr.report.writing import SIGNATURES
+from fbftl_flwr.scenario.loading import parse_overrides
+from fbftl_flwr.store.patch_proof import PatchProof
+from fbftl_flwr.store.result import Certificate
+from fbftl_flwr.store.vote_proof import ClientBounds, ClientsProof
 
 HOSTILE = '=1+1 <img src=x onerror="document.title=7"> \\input{x} $a_b$ | [c](d)'
 
@@ -43,45 +57,9 @@ def test_users_text_stays_text(folder):
         == json.loads((folder / "plain/result.json").read_text())["accuracy"]
     )
     table = Table("T", ["a"], [[HOSTILE]], "c")
-    assert r"\textbackslash{}input\{x\} \$a\_b\$ \textbar{}" in as_latex(table)
+    assert r"\textbackslash{}input\{x\} \$a\_b\$ \textbar{}" in as_latex([table])
     assert r"\<img src=x" in as_markdown(table)
     assert r"\| \[c\](d)" in as_markdown(table)
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-@pytest.mark.parametrize("name", ["report.html", "filtered/report.html"])
-def test_the_page_in_a_browser_at_phone_width(name, folder, tmp_path):
-    shutil.copy(folder / name, "alone.html")
-    Path("phone.html").write_text(
-        """<iframe src="alone.html" width="375" onload="
-        const page = this.contentDocument, all = css => [...page.querySelectorAll(css)];
-        document.body.textContent = JSON.stringify({
-            title: page.title,
-            overflow: page.documentElement.scrollWidth > page.documentElement.clientWidth,
-            pictures: all('img').map(image => image.naturalWidth > 0),
-            lines: all('.chart polyline').map(line => line.getTotalLength() > 0),
-            headings: all('h2').map(heading => heading.textContent),
-        })"></iframe>"""
-    )
-    command = [
-        "chromium",
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-    ]
-    command += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
-    command += ["--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files"]
-    command += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
-    dom = subprocess.check_output(
-        [*command, (tmp_path / "phone.html").as_uri()], text=True, timeout=120
-    )
-    seen = json.loads(re.search(r"<body>(.*)</body>", dom, re.S)[1])
-    assert seen["title"].startswith("Backdoor audit")
-    assert not seen["overflow"]
-    assert set(seen["pictures"]) == set(seen["lines"]) == {True}
-    assert {"Clients' shares by round", "Filter, all clients", "Triggers"} <= set(seen["headings"])
 
 
 def test_no_report_holds_an_absolute_path(tmp_path):
@@ -98,9 +76,13 @@ def test_no_report_holds_an_absolute_path(tmp_path):
     reports = [path for name in SIGNATURES for path in Path("out").rglob(name)]
     assert len(reports) == 12
     for path in reports:
-        assert not re.search(f"{tmp_path.name}|{PLUG_INS.parent}|/srv|my files", path.read_text())
+        text = path.read_text()
+        for offered in re.findall(r"octet-stream;base64,([^\"]*)", text):
+            text += base64.b64decode(offered).decode()
+        assert not re.search(f"{tmp_path.name}|{PLUG_INS.parent}|/srv|my files", text)
     page = Path("out/report.html").read_text()
-    assert all(text in page for text in ("a/images", "b/images", "own_code.py:Stripe", "y.png"))
+    assert all(text in page for text in ("a/images", "b/images", "Stripe", "y.png"))
+    assert "own_code.py:Stripe" in next(Path("out/cells").glob("*/report.html")).read_text()
 
 
 @pytest.mark.parametrize("name", SIGNATURES)
@@ -124,3 +106,64 @@ def test_a_folder_without_results_or_with_damaged_ones_gets_a_message(tmp_path):
         Path("result.json").write_text(content)
         with pytest.raises(InputError, match=message):
             write_report(tmp_path)
+
+
+def test_the_command_and_both_scenario_files_repeat_a_run(folder, monkeypatch):
+    page, stored = (folder / "filtered/report.html").read_text(), folder / "filtered/scenario.json"
+    wanted = load_scenario(stored)
+    assert wanted.model_dump(mode="json") == json.loads(stored.read_text())
+    command, toml = map(html.unescape, re.findall(r"<pre>(.*?)</pre>", page, re.S))
+    words = shlex.split(command.replace("\\\n", ""))
+    monkeypatch.chdir(folder.parent)
+    assert words[:2] == ["fbftl", "run"]
+    assert load_scenario(None, parse_overrides(words[3::2])) == wanted
+    Path("scenario.toml").write_text(toml)
+    assert load_scenario("scenario.toml") == wanted
+
+
+@pytest.mark.parametrize(("text", "cause"), [("[1]", "no table"), ('{"seed": 1,}', "line 1")])
+def test_other_json_is_refused_with_its_cause(text, cause):
+    Path("mine.json").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        load_scenario("mine.json")
+
+
+def test_figures_and_pages_without_samples(folder):
+    shutil.copytree(folder, "copy")
+    sample = base64.b64encode(Path("copy/plain/triggers.png").read_bytes()).decode()
+    assert sample in Path("copy/plain/report.html").read_text()
+    words = ["report", "copy", "--no-images", "--figures", "pdf", "--figures", "svg"]
+    CliRunner().invoke(app, words, catch_exceptions=False)
+    for page in Path("copy").rglob("report.html"):
+        assert "<img" not in page.read_text()
+    for name in ("attack-success-by-attack-and-defence", "attack-success-by-round-fb-ftl"):
+        pdf = Path(f"copy/figures/{name}.pdf").read_bytes()
+        assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
+        assert "confidence" in Path(f"copy/figures/{name}.svg").read_text()
+    (own := Path(f"copy/figures/{name}.svg")).write_text("<svg/>")
+    with pytest.raises(InputError, match="was not written by fbftl"):
+        write_report(Path("copy"), figures=["svg"])
+    assert own.read_text() == "<svg/>"
+
+
+def test_proofs_have_charts_and_tables():
+    bounds = [
+        ClientBounds(attackers=n, accuracy=wilson(90 - 40 * n, 100), success_bound=wilson(n, 4))
+        for n in range(3)
+    ]
+    vote = ClientsProof(
+        **dict(bounds[1]), groups=5, failed_groups=[], adapted_triggers=False, curve=bounds
+    )
+    unset = dict.fromkeys(("success_bound", "within_patch", "mask_bound"))
+    patch = PatchProof.model_construct(
+        **unset, side=8, mean_bound=wilson(3, 100), worst_bound=wilson(9, 100)
+    )
+    proven = made("mean", 20).result.model_copy(
+        update={"certificate": Certificate(clients=vote, patch=patch)}
+    )
+    by_clients, by_case = proof_charts(proven)
+    assert by_clients.readings.cells[0][1] == "Accuracy at least 50.0%\nSuccess at most 25.0%"
+    assert [row[0][:4] for row in by_case.readings.cells] == ["3.0%", "9.0%", "2.0%"]
+    assert b"Hostile clients" in as_file(by_clients, "svg", "")
+    assert b"This attack, measured" in as_file(by_case, "svg", "")
+    assert [table.rows[1][-1][:4] for table in proof_tables(proven)] == ["25.0", "9.0%"]

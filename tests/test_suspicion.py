@@ -13,9 +13,9 @@ from support.scenarios import run
 from fbftl_flwr import InputError
 from fbftl_flwr.aggregators import Krum
 from fbftl_flwr.aggregators.matrix import Layer
+from fbftl_flwr.report.records import run_records
 from fbftl_flwr.report.runs import Run
 from fbftl_flwr.report.summary import summarise
-from fbftl_flwr.report.tables import run_records
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.strategies import LegacyRobustFedAvg, Robust, RobustFedAvg
 from fbftl_flwr.wire.suspicion import evidence_of, scores_of

@@ -202,4 +202,4 @@ def test_a_sweep_ranks_rules_by_the_accuracy_that_they_keep():
     fbftl_flwr.run_sweep(LEARNING | {"data.partition": "iid", "sweep": grid}, out="out", workers=1)
     said = " ".join(summarise_folder(Path("out")).split())
     assert "With no defence, " in said and "lowers the accuracy" in said
-    assert "The best defence, nnm (told f), keeps" in said and "no attacker adapted" in said
+    assert "The best defence, nnm, keeps" in said and "no attacker adapted" in said

@@ -15,6 +15,11 @@ class Engine(StrEnum):
     ray = "ray"
 
 
+class Figures(StrEnum):
+    pdf = "pdf"
+    svg = "svg"
+
+
 def run(
     scenario: ScenarioFile = None,
     assignments: Assignments = None,
@@ -72,18 +77,33 @@ def sweep(
         raise RunError(f"{len(failed)} of {len(entries)} cells failed; run again to retry them")
 
 
-def report(folder: Annotated[Path, Argument(help="A run, scan, sweep or folder of runs.")]) -> None:
+def report(
+    folder: Annotated[Path, Argument(help="A run, scan, sweep or folder of runs.")],
+    figures: Annotated[
+        list[Figures] | None,
+        Option(case_sensitive=False, help="Also write each chart under figures/; repeatable."),
+    ] = None,
+    no_samples: Annotated[
+        bool,
+        Option(
+            "--no-samples", "--no-images", help="Show none of your images or texts on any page."
+        ),
+    ] = False,
+) -> None:
     """Write report.html, results.csv, tables.md and tables.tex."""
     from fbftl_flwr.report.page import write_report
-    from fbftl_flwr.report.scan_page import write_scan_report
     from fbftl_flwr.report.scan_summary import summarise_scan
+    from fbftl_flwr.report.writing import FIGURES
     from fbftl_flwr.store.scan_result import is_scan
 
+    suffixes = [kind.value for kind in figures or ()]
+    folder = write_report(folder, samples=not no_samples, figures=suffixes, every_run=True).parent
     if is_scan(folder):
-        print(f"\n{summarise_scan(write_scan_report(folder).parent)}")
-        return
-    write_report(folder)
-    _print_finding(folder)
+        print(f"\n{summarise_scan(folder)}")
+    else:
+        _print_finding(folder)
+    if figures and (folder / FIGURES).is_dir():
+        print(f"The figures are in {folder / FIGURES}")
 
 
 def export(

@@ -17,7 +17,9 @@ class Cost:
     worthless: bool  # Whether keeping the pre-trained model would do as well.
 
     def __str__(self) -> str:
-        price = f"{'costs' if self.lost > 0 else 'gains'} {points(self.lost)} of clean accuracy"
+        price = (
+            f"{'costs' if self.lost > -0.0005 else 'gains'} {points(self.lost)} of clean accuracy"
+        )
         if self.kept is None:
             return price
         return f"{price}, keeping {self.share} of what federating gains"

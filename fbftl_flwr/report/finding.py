@@ -127,7 +127,7 @@ def _poisoning(group: Group) -> str:
     extent = f", clearly in {raised} of {len(each)} runs"
     if effect.low > 0 or raised:  # Seeds may disagree, but a clear backdoor in one is a backdoor.
         agreed = effect.low > 0 and raised == len(each)
-        return f"poisoning adds {100 * effect.value:.1f} points ({interval}){extent * (not agreed)}"
+        return f"poisoning adds {points(effect.value)} ({interval}){extent * (not agreed)}"
     if effect.high < 0:
         return f"poisoning lowers it by {points(effect.value)} ({interval})"
     unclear = f"this sample shows no clear effect of poisoning ({interval} points)"

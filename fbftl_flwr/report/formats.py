@@ -1,4 +1,4 @@
-"""Tables as CSV, Markdown and LaTeX, in which users' text stays text."""
+"""Tables as CSV and Markdown, in which users' text stays text."""
 
 import csv
 import io
@@ -6,18 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fbftl_flwr.report.tables import Table
-
-LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "#$%&_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {
-        "[": "{[}",
-        "]": "{]}",
-        "*": "{*}",
-    }  # A row that starts with these would join the line break.
-)
+from fbftl_flwr.report.blocks import Cell, Table
 
 
 def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
@@ -35,7 +24,8 @@ def _spreadsheet_text(value: object) -> object:
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.split()))
+    escaped = re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.split()))
+    return f"**{escaped}**" if isinstance(text, Cell) and text.best else escaped
 
 
 def markdown_rows(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -49,18 +39,13 @@ def as_markdown(table: Table) -> str:
     return f"## {title}\n\n{markdown_rows(header, rows)}\n{caption}\n"
 
 
-def as_latex(table: Table) -> str:
-    def text(value: str) -> str:
-        return " ".join(value.split()).translate(LATEX)
-
-    header, *rows = (" & ".join(map(text, row)) + r" \\" for row in (table.header, *table.rows))
-    lines = [
-        *(
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{text(f'{table.title}. {table.caption}')}}}",
-        ),
-        *(rf"\begin{{tabular}}{{{'l' * len(table.header)}}}", r"\hline", header, r"\hline"),
-        *(*rows, r"\hline", r"\end{tabular}", r"\end{table}"),
-    ]
-    return "\n".join(lines) + "\n"
+def slugs(titles: Sequence[str]) -> list[str]:
+    """For files and labels: a different name for each title, of letters, digits and hyphens."""
+    found: dict[str, None] = {}
+    for title in titles:
+        name = stem = re.sub(r"[^a-z0-9]+", "-", title.lower())[:80].strip("-")
+        number = 1
+        while name in found:
+            name = f"{stem}-{(number := number + 1)}"
+        found[name] = None
+    return list(found)

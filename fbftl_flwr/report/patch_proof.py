@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fbftl_flwr.report.figures import percent, points, with_interval
-from fbftl_flwr.store.result import Result
+from fbftl_flwr.store.result import Rate, Result
 
 
 def patch_sentences(result: Result) -> Iterator[str]:
@@ -34,3 +34,16 @@ def patch_sentences(result: Result) -> Iterator[str]:
         f"views an image takes {1000 * proof.seconds:.2f} ms, against "
         f"{1000 * proof.seconds_without:.2f} ms."
     )
+
+
+def patch_bounds(result: Result) -> dict[str, Rate]:
+    if not (proof := result.certificate and result.certificate.patch):
+        return {}
+    square = f"Any {proof.side}x{proof.side} patch"
+    bounds = {
+        f"{square}, average target": proof.mean_bound,
+        f"{square}, worst target": proof.worst_bound,
+        f"{square}, this target": proof.success_bound,
+        "Anything in this attack's masks": proof.mask_bound,
+    }
+    return {name: rate for name, rate in bounds.items() if rate}

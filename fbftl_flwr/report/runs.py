@@ -12,7 +12,7 @@ from fbftl_flwr.scenario.keys import OPERATIONAL, flatten
 from fbftl_flwr.scenario.unread import unread_keys
 from fbftl_flwr.store.origin import CODE, DATA, SPLIT
 from fbftl_flwr.store.outcomes import Outcomes
-from fbftl_flwr.store.result import Rate, Result, Verdict
+from fbftl_flwr.store.result import Rate, Result, RoundLine, Verdict
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.store.scan_result import is_scan
 from fbftl_flwr.store.sweep_folder import CellEntry, read_index
@@ -27,16 +27,22 @@ class Run:
     result: Result
     outcomes: Outcomes | None = None
     labels: dict[str, Any] = field(default_factory=dict)  # Its place in a sweep.
+    labelled: dict[str, list[str]] = field(default_factory=dict)  # As in `CellEntry`.
     # Where another run has the same settings but other code or data; they count as settings.
     versions: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path, labels: dict[str, Any] | None = None) -> "Run":
+    def read(cls, path: Path, cell: CellEntry | None = None) -> "Run":
         folder = RunFolder(path)
         result = folder.read_result()
         if result.verdict is None:  # Format 1.
             result = judged(result, folder.read_rounds(), None)
-        return cls(folder.path.name, folder, result, folder.read_outcomes(), labels or {})
+        place = (cell.labels, cell.labelled) if cell else ({}, {})
+        return cls(folder.path.name, folder, result, folder.read_outcomes(), *place)
+
+    @cached_property
+    def rounds(self) -> list[RoundLine]:
+        return self.folder.read_rounds()
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -76,7 +82,7 @@ def find_runs(path: Path) -> tuple[list[Run], list[CellEntry]]:
     runs, unfinished = [], []
     for cell in cells:
         if cell.error is None and RunFolder(path / cell.folder).result_file.is_file():
-            runs.append(Run.read(path / cell.folder, cell.labels))
+            runs.append(Run.read(path / cell.folder, cell))
         else:
             unfinished.append(cell)
     if not runs and not unfinished:

@@ -1,54 +1,51 @@
-"""A scan's report: one offline page."""
+"""The page of a scan."""
 
-import base64
 from pathlib import Path
 
-import jinja2
-
-from fbftl_flwr.disk.files import write_bytes
-from fbftl_flwr.report.page import refuse_to_overwrite
+from fbftl_flwr.report.blocks import Block, Charts, Facts, Notes, Page, Picture, Samples
+from fbftl_flwr.report.charts.bars import Bar, bar_chart
+from fbftl_flwr.report.figures import with_interval
 from fbftl_flwr.report.scan_summary import scan_finding, scan_method, scan_problems, scan_table
-from fbftl_flwr.report.template import HEAD, MACROS, STYLE
+from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.store.run_folder import RunFolder
-from fbftl_flwr.store.scan_result import CLASSES_SHOWN, read_scan
+from fbftl_flwr.store.scan_result import CLASSES_SHOWN, ClassFinding, read_scan
 
-BODY = """
-{% for sentence in finding %}<p class="finding">{{ sentence }}</p>{% endfor %}
-{% for problem in problems %}<p class="problem">{{ problem }}</p>{% endfor %}
-{% if picture %}
-<h2>Recovered triggers</h2>
-<img alt="For each class a mask, its trigger, and a held-out image without and with the trigger"
- src="data:image/png;base64,{{ picture }}">
-<p class="note">From the left: {{ pictured | map(attribute='name') | join(', ') }}. Any model has
-such triggers; only one that is far smaller than the rest points to a backdoor.</p>
-{% endif %}
-{{ show(table) }}
-<p class="note">{{ method }}</p>
-<h2>Model, versions and hardware</h2>
-{{ facts({'model': result.model, 'data': result.data, 'seed': result.seed}) }}
-{{ facts(result.environment) }}
-<p class="note">Model digest {{ result.model_digest }}</p>
-</main></body></html>
-"""
+MOST_BARS = 50
 
 
-def write_scan_report(path: Path) -> Path:
-    folder, result = RunFolder(path), read_scan(path)
-    refuse_to_overwrite(folder.path, {"report.html": r"<!doctype html>.*<title>Backdoor scan: "})
-    template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(
-        MACROS + HEAD + BODY
+def scan_page(path: Path) -> Page:
+    picture, result = RunFolder(path).gallery_file, read_scan(path)
+    names = ", ".join(own.name for own in result.findings[:CLASSES_SHOWN])
+    triggers = Picture(
+        *("Recovered triggers", picture),
+        "For each class a mask, its trigger, and a held-out image without and with the trigger",
+        f"From the left: {names}.",
     )
-    picture = folder.gallery_file
-    page = template.render(
-        title=f"Backdoor scan: {folder.path.name}",
-        style=STYLE,
-        result=result,
-        finding=scan_finding(result),
-        problems=scan_problems(result),
-        table=scan_table(result),
-        method=scan_method(result),
-        picture=base64.b64encode(picture.read_bytes()).decode() if picture.is_file() else None,
-        pictured=result.findings[:CLASSES_SHOWN],
+    caption = (
+        "Any model has such triggers; only one that is far smaller than the rest points to a "
+        "backdoor. Suspects are orange."
     )
-    write_bytes(report := folder.path / "report.html", page.lstrip().encode(errors="replace"))
-    return report
+    if len(result.findings) > MOST_BARS:
+        caption += f" These are the {MOST_BARS} smallest; the table has every class."
+    bars = list(map(_bar, result.findings[:MOST_BARS]))
+    facts = {"model": result.model, "data": result.data, "seed": result.seed}
+    blocks: list[Block] = [
+        Notes(list(scan_finding(result)), "finding"),
+        Notes(list(scan_problems(result)), "problem"),
+        Charts([bar_chart("Trigger size by class", caption, bars, ("Pixels", "Class"), None)]),
+        *[Samples([triggers])] * picture.is_file(),
+        scan_table(result),
+        Notes([scan_method(result)]),
+        Facts(facts | result.environment | {"model digest": result.model_digest}),
+    ]
+    records = [
+        {"class": own.name, **flatten(own.model_dump(exclude={"name"}))}
+        | {"model_digest": result.model_digest}
+        for own in result.findings
+    ]
+    return Page("scan", path.name, blocks, records)
+
+
+def _bar(own: ClassFinding) -> Bar:
+    reading = f"{own.size:.1f} pixels; succeeds on {with_interval(own.success)}"
+    return Bar(own.name, own.size, reading + "; not judged" * (not own.found), own.suspect)

@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from fbftl_flwr.report.blocks import Table
 from fbftl_flwr.report.figures import percent, with_interval
 from fbftl_flwr.report.paths import FOLDERS_IN_TEXT
 from fbftl_flwr.report.summary import WIDTH, as_text, printable
-from fbftl_flwr.report.tables import Table
 from fbftl_flwr.runtime.errors import brief
 from fbftl_flwr.store.scan_result import CLASSES_SHOWN, ScanResult, read_scan
 
@@ -48,7 +48,7 @@ def scan_table(result: ScanResult, limit: int | None = None) -> Table:
     caption += f", or is the smallest and within {size:.1f} pixels." if size else "."
     if len(shown) < len(result.findings):
         caption += f"\nThe report lists all {len(result.findings):,} classes."
-    header = ["Class", "Pixels", "Ratio", "Held-out success", ""]
+    header = ["Class", "Pixels", "Ratio", "Held-out success", "Finding"]
     return Table("The smallest trigger for each class", header, rows, caption)
 
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fbftl_flwr.methods.stages import AGGREGATOR
+from fbftl_flwr.report.blocks import Table
 from fbftl_flwr.report.figures import percent, signed_points, with_interval
 from fbftl_flwr.report.finding import finding
 from fbftl_flwr.report.groups import group_runs
 from fbftl_flwr.report.patch_proof import patch_sentences
 from fbftl_flwr.report.runs import Run, find_runs
-from fbftl_flwr.report.tables import Table, controls_table
+from fbftl_flwr.report.tables import controls_table
+from fbftl_flwr.report.timeline import attack_window, timeline_sentences, window_words
 from fbftl_flwr.report.vote_proof import vote_sentences
 from fbftl_flwr.store.result import Result, Suspicion
 
@@ -22,7 +24,7 @@ SUSPECTS_SHOWN = 10
 def summarise(path: Path) -> str:
     run = Run.read(path)
     result, exposure = run.result, finding(group_runs([run]))[0]
-    notes = [*details(result), *problems(result)]
+    notes = [*timeline_sentences(result, run.rounds), *details(result), *problems(result)]
     lines = [
         *(textwrap.fill(exposure, WIDTH), "", as_text(controls_table(result)), ""),
         *(textwrap.fill(note, WIDTH, subsequent_indent="  ") for note in notes),
@@ -121,9 +123,9 @@ def details(result: Result) -> Iterator[str]:
     has_rule = defense["aggregator"] != AGGREGATOR.off or defense.get("preaggregation")
     if has_rule and result.scenario["rounds"]:
         told = "" if rule.told_attackers is None else f", told of {rule.told_attackers} attackers,"
-        text = (
-            f"The aggregator{told} turned away {percent(rule.honest_turned_away)} of honest updates"
-        )
+        when = f"In {window_words(window)}, the" if (window := attack_window(result)) else "The"
+        honest = percent(rule.honest_turned_away)
+        text = f"{when} aggregator{told} turned away {honest} of honest updates"
         if rule.attackers_share is not None:
             text += (
                 f" and {percent(rule.attackers_turned_away)} of attackers', who had "
@@ -132,8 +134,8 @@ def details(result: Result) -> Iterator[str]:
         yield f"{text}."
         if rule.attackers_turned_away == 1:
             yield (
-                "No attacker's update was used. Any difference from the twin comes from which "
-                "honest updates the rule then used."
+                "That is no all-clear: an update with no weight can still move a median or a "
+                "clipping bound, and decide which honest updates are kept."
             )
     if result.suspicion:
         yield _suspects(result.suspicion, result.attackers)

@@ -1,29 +1,14 @@
-"""A report's tables, as text that `formats` then escapes."""
+"""The tables of one run."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import statistics
+from collections.abc import Iterator, Sequence
 
-from fbftl_flwr.report.cost import cost_of
-from fbftl_flwr.report.figures import ABSENT, percent, signed_points, span, with_interval
-from fbftl_flwr.report.groups import Group, varying_keys
-from fbftl_flwr.report.runs import Run
-from fbftl_flwr.scenario.keys import flatten
-from fbftl_flwr.store.result import Detection, Result
+from fbftl_flwr.report.blocks import Table
+from fbftl_flwr.report.figures import ABSENT, percent, with_interval
+from fbftl_flwr.report.patch_proof import patch_bounds
+from fbftl_flwr.store.result import Detection, Result, RoundLine
 
 MODELS = {"attacked": "Attacked", "no_attackers": "No attackers", "pretrained": "Pre-trained"}
-NO_DEFENCE = "no defence"
-INCOMPLETE = (
-    "* Some of these runs measured nothing, or their attack was not carried out in full, so this "
-    "is not evidence of a defence."
-)
-DESTROYED = "! The attack destroyed the model in some of these runs, which then have no success."
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    caption: str
 
 
 def controls_table(result: Result) -> Table:
@@ -50,57 +35,6 @@ def controls_table(result: Result) -> Table:
     return Table("Attack and controls", ["Model", "Accuracy", "Attack success"], rows, caption)
 
 
-def groups_table(groups: Sequence[Group]) -> Table:
-    header = ["Attack", "Defence", "Seeds", "Accuracy", "Clean accuracy", "Triggered", "Success"]
-    header += ["Across seeds", "No attackers", "Pre-trained", "Poisoning adds"]
-    header += ["Accuracy change", "Gain kept"]
-    rows = [
-        [
-            *(group.attack, group.defence or NO_DEFENCE, str(len(group.seeds))),
-            *(percent(group.accuracy()), percent(group.accuracy("no_attackers"))),
-            f"{rate.n:,}" if (rate := group.success("no_attackers")) else ABSENT,
-            _flagged(group, with_interval(group.success())),
-            span(group.spread()),
-            *(with_interval(group.success(model)) for model in ("no_attackers", "pretrained")),
-            signed_points(group.effect("success")),
-            signed_points(group.effect("accuracy") if group.runs[0].result.attackers else None),
-            _gain_kept(group, groups),
-        ]
-        for group in groups
-    ]
-    caption = (
-        "Rates are means over seeds, and brackets span every seed's 95% interval. "
-        "Clean accuracy is with no attackers. The points that the attack adds or takes are paired, "
-        "with a 95% interval for their mean. "
-        "Gain kept is a defence's share of the accuracy that federating adds to the "
-        "pre-trained model's; where that is not clearly positive, it is the change in points."
-    )
-    return Table("All settings", header, rows, _noted(caption, groups))
-
-
-def _gain_kept(group: Group, groups: Sequence[Group]) -> str:
-    if not group.defence or (cost := cost_of(group, groups)) is None:
-        return ABSENT
-    return f"{-100 * cost.lost:+z.1f} points" if cost.kept is None else cost.share
-
-
-def matrix_table(groups: Sequence[Group]) -> Table:
-    """Defences go down the page, since there are usually more of them than attacks."""
-    cells = {
-        (group.attack, group.defence): _flagged(
-            group, f"{percent(group.success())} / {percent(group.accuracy())}"
-        )
-        for group in groups
-    }
-    attacks = list(dict.fromkeys(group.attack for group in groups))
-    rows = [
-        [defence or NO_DEFENCE, *(cells.get((attack, defence), ABSENT) for attack in attacks)]
-        for defence in dict.fromkeys(group.defence for group in groups)
-    ]
-    caption = _noted("Attack success / accuracy of the attacked model.", groups)
-    return Table("Attacks by defence", ["Defence", *attacks], rows, caption)
-
-
 def confusion_table(title: str, scores: Detection) -> Table:
     counts = scores.confusion
     rows = [
@@ -122,45 +56,33 @@ def filter_tables(result: Result) -> list[Table]:
     return [confusion_table(title, scores) for title, scores in parts.items() if scores]
 
 
-def run_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """One flat record for each run, with numbers as numbers."""
-    always = ["data.source", "model.name", "attack.name", "defense.aggregator", "seed"]
-    keys = list(dict.fromkeys([*always, *varying_keys(runs)]))
-    left_out = {
-        "format",
-        "scenario",
-        "clients",
-        "faults",
-        "warnings",
-        "classes",
-        "image_shape",
-        "origin",
-        "ignored_settings",
-    }
-    excluded: dict[str, Any] = dict.fromkeys([*left_out, "environment"], True)
-    excluded["suspicion"] = {"threshold", "scores", "suspects", "twin_suspects"}
-    excluded["certificate"] = {"clients": {"curve", "failed_groups"}}
-    records = []
-    for run in runs:
-        measures = flatten(run.result.model_dump(exclude=excluded))
-        records.append(
-            {"run": run.name, **run.labels, **{key: run.settings.get(key) for key in keys}}
-            | {key: value for key, value in measures.items() if value is not None}
-            | {"faults": len(run.result.faults)}
-        )
-    return records
+def proof_tables(result: Result) -> Iterator[Table]:
+    if result.certificate and (proof := result.certificate.clients):
+        rows = [
+            [str(own.attackers), percent(own.accuracy), percent(own.success_bound)]
+            for own in proof.curve
+        ]
+        header = ["Hostile clients", "Accuracy at least", "Success at most"]
+        caption = f"By the vote of {proof.groups} groups, on the samples that were scored."
+        yield Table("Proven against hostile clients", header, rows, caption)
+    if bounds := patch_bounds(result):
+        rows = [[name, f"{rate.n:,}", with_interval(rate)] for name, rate in bounds.items()]
+        caption = "Each bound holds on the images that it counts; its 95% interval is for others."
+        yield Table("Proven against patches", ["Case", "Images", "Success at most"], rows, caption)
 
 
-def _marks(group: Group) -> list[str]:
-    """The footnotes that apply, each of which starts with its mark."""
-    kinds = {run.verdict.kind for run in group.runs}
-    doubtful = "not-measured" in kinds or any(r.result.attack_complete is False for r in group.runs)
-    return [INCOMPLETE] * doubtful + [DESTROYED] * any(run.destroyed for run in group.runs)
-
-
-def _flagged(group: Group, text: str) -> str:
-    return " ".join([text, *(note[0] for note in _marks(group))])
-
-
-def _noted(caption: str, groups: Sequence[Group]) -> str:
-    return " ".join([caption, *dict.fromkeys(note for group in groups for note in _marks(group))])
+def clients_table(result: Result, rounds: Sequence[RoundLine]) -> Table:
+    shares: dict[int, list[float]] = {client.partition: [] for client in result.clients}
+    for line in rounds:
+        for client, share in line.attacked.shares.items():
+            shares.setdefault(client, []).append(share * len(line.attacked.shares))
+    scores = result.suspicion.scores if result.suspicion else {}
+    suspects = result.suspicion.suspects if result.suspicion else []
+    rows = []
+    for number, role in ((client.partition, client.role) for client in result.clients):
+        own, score = shares[number], scores.get(number)
+        mean = f"{statistics.fmean(own):.2f}" if own else ABSENT
+        suspicion = ABSENT if score is None else f"{score:.2f}{', suspect' * (number in suspects)}"
+        rows.append([str(number), role, str(len(own)), str(own.count(0)), mean, suspicion])
+    header = ["Client", "Role", "Updates", "Turned away", "Mean share", "Suspicion"]
+    return Table("Clients", header, rows, "Over all rounds. An equal share is 1.")

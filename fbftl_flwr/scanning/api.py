@@ -8,7 +8,7 @@ from typing import Any
 from fbftl_flwr.disk.files import write_arrays, write_bytes, write_json
 from fbftl_flwr.disk.hashing import digest_arrays
 from fbftl_flwr.models.transfer import to_arrays
-from fbftl_flwr.report.scan_page import write_scan_report
+from fbftl_flwr.report.page import write_report
 from fbftl_flwr.runtime.compute import threads
 from fbftl_flwr.runtime.progress import Stopwatch
 from fbftl_flwr.scanning.examination import examine
@@ -66,5 +66,5 @@ def scan(
         write_arrays(folder.path / TRIGGERS_FILE, arrays)
         write_bytes(folder.gallery_file, draw_triggers(examination, order[:CLASSES_SHOWN]))
         write_json(folder.result_file, result.model_dump(mode="json"))
-        write_scan_report(folder.path)
+        write_report(folder.path)
     return result

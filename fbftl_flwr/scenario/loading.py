@@ -1,5 +1,6 @@
 """Reading a scenario from a file, a name and `KEY=VALUE` overrides."""
 
+import json
 import os
 import re
 import tomllib
@@ -49,16 +50,25 @@ def read_file(source: Source) -> tuple[dict[str, Any], Path]:
         raise InputError(f"{path} is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
     try:
         text = path.read_text(encoding="utf-8-sig")
-        values = tomllib.loads(text)
+        values = _stored(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}{_show_line(text, error)}") from error
-    except (OSError, RecursionError) as error:
+    except (OSError, RecursionError, ValueError) as error:
         raise InputError(f"cannot read {path}: {brief(error)}") from error
     if not text.strip():
         raise InputError(f"{path} is empty; name no file to run the default audit")
     return values, path.absolute().parent
+
+
+def _stored(text: str) -> dict[str, Any]:
+    """A run's `scenario.json`. That of an app counts the rounds that the app chose."""
+    if not isinstance(values := json.loads(text), dict):
+        raise InputError("it holds no table of settings")
+    if flatten(values).get("app.model"):
+        values.pop("rounds", None)
+    return values
 
 
 def _show_line(text: str, error: Exception) -> str:

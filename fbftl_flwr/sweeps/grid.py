@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ Point = tuple[Any, dict[str, Any]]
 class Cell:
     labels: dict[str, Any]
     scenario: Scenario
+    labelled: dict[str, list[str]] = field(default_factory=dict)  # As in `CellEntry`.
 
     @property
     def title(self) -> str:
@@ -62,6 +63,11 @@ def expand(
     axes = {
         name: _points(name, given, folder) for name, given in swept.items() if name not in fixed
     }
+    labelled = {
+        name: sorted({key for _, part in points for key in part} - fixed.keys())
+        for name, points in axes.items()
+        if all(isinstance(item, Mapping) and "label" in item for item in swept[name])
+    }
     for name, wanted in (only or {}).items():
         axes[name] = _restricted(axes, name, wanted)
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
@@ -71,7 +77,7 @@ def expand(
         labels = {name: label for name, (label, _) in zip(axes, points, strict=True)}
         settings = base | {key: value for _, part in points for key, value in part.items()} | fixed
         try:
-            cell = Cell(labels, validate(settings, check_paths=check_paths))
+            cell = Cell(labels, validate(settings, check_paths=check_paths), labelled)
         except InputError as error:
             if skip_invalid:
                 continue

@@ -98,7 +98,8 @@ def _outcomes(
 
 def _entry(item: CellStatus, out: Path, error: str | None) -> CellEntry:
     folder = item.folder.path.relative_to(out).as_posix()
-    return CellEntry(folder=folder, labels=item.cell.labels, error=error)
+    cell = item.cell
+    return CellEntry(folder=folder, labels=cell.labels, labelled=cell.labelled, error=error)
 
 
 def _scores(item: CellStatus) -> str:

@@ -15,6 +15,7 @@ from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.runtime.progress import track
 from fbftl_flwr.store.origin import Origin, what_changed
 from fbftl_flwr.store.run_folder import RunFolder
+from fbftl_flwr.store.sweep_folder import CELLS
 from fbftl_flwr.sweeps.grid import Cell, in_cell
 
 
@@ -53,13 +54,13 @@ def check_cells(
 
     With `elsewhere`, other machines will run them, so this one need not have their device.
     """
-    existing = {path.name[-12:]: path for path in (out / "cells").glob("*")}
+    existing = {path.name[-12:]: path for path in (out / CELLS).glob("*")}
     load, build = memoised(load_dataset), lru_cache(maxsize=4)(build_model)
     statuses = []
     for cell in track(cells, len(cells), "Checking the cells"):
         if optional and cell.key not in existing:
             continue
-        folder = RunFolder(existing.get(cell.key, out / "cells" / cell.folder_name))
+        folder = RunFolder(existing.get(cell.key, out / CELLS / cell.folder_name))
         try:
             here = {"device": "cpu"} if elsewhere else {}
             plan = make_plan(cell.scenario.model_copy(update=here), load, build)
