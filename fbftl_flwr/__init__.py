@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any
 from fbftl_flwr.runtime.errors import FbftlError, InputError, RunError
 
 if TYPE_CHECKING:
-    from fbftl_flwr.api import export_model, load_model, load_result, load_weights, run, run_sweep
+    from fbftl_flwr.api import (
+        check,
+        export_model,
+        load_model,
+        load_result,
+        load_weights,
+        run,
+        run_sweep,
+    )
     from fbftl_flwr.app_audit.api import audit
     from fbftl_flwr.scanning.api import scan
     from fbftl_flwr.scenario import Scenario, load_scenario
@@ -22,6 +30,7 @@ __all__ = [
     "RunError",
     "Scenario",
     "audit",
+    "check",
     "export_model",
     "load_model",
     "load_result",

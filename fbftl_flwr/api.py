@@ -3,21 +3,23 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
+from fbftl_flwr.engines.choice import Engine, check_engine
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.loading import Source, load_scenario
 from fbftl_flwr.scenario.resuming import check_folder, stored_scenario
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Result
-from fbftl_flwr.store.run_folder import RunFolder, fresh_path
+from fbftl_flwr.store.run_folder import OnRound, RunFolder, fresh_path
 
 if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor, nn
 
+    from fbftl_flwr.report.requirements import Check
 
-Engine = Literal["local", "ray"]
+
 Folder = str | os.PathLike[str]
 Settings = Mapping[str, Any]
 
@@ -45,22 +47,23 @@ def run(
     out: Folder | None = None,
     engine: Engine = "local",
     resume: bool = False,
+    on_round: OnRound | None = None,
 ) -> Result:
     """Run a scenario: a file, an experiment's name, a `Scenario`, or the default audit.
 
     `overrides` has the keys of `--set`. Files go to `out`, by default a new folder under `runs`.
+    `on_round` is called with each new line of `rounds.jsonl`; what it raises stops the run.
     Raises `InputError` before any training, and `RunError` after.
     """
-    if engine not in ("local", "ray"):
-        raise InputError(f"engine: expected local or ray, not {engine!r}")
+    check_engine(engine)
     loaded, folder = prepare(scenario, overrides, out, resume=resume)
     if engine == "ray" and not folder.result_file.is_file():
         from fbftl_flwr.engines.ray_launcher import run_on_ray
 
-        return run_on_ray(loaded, folder.path, resume=resume)
+        return run_on_ray(loaded, folder.path, resume=resume, on_round=on_round)
     from fbftl_flwr.engines.local import run_local
 
-    return run_local(loaded, folder.path, resume=resume)
+    return run_local(loaded, folder.path, resume=resume, on_round=on_round)
 
 
 def run_sweep(
@@ -79,21 +82,26 @@ def run_sweep(
     """
     import pandas as pd
 
-    from fbftl_flwr.report.records import run_records
-    from fbftl_flwr.report.runs import find_runs
+    from fbftl_flwr.report.records import sweep_records
     from fbftl_flwr.sweeps.grid import select
     from fbftl_flwr.sweeps.runner import run_cells
 
     cells, whole = select(grid, overrides, only)
     run_cells(cells, whole, Path(out), workers=workers, ray_address=ray_address)
-    runs, failed = find_runs(Path(out).expanduser())
-    records = [record | {"error": None} for record in run_records(runs)]
-    records += [{"run": Path(c.folder).name, **c.labels, "error": c.error} for c in failed]
-    return pd.DataFrame(records)
+    return pd.DataFrame(sweep_records(Path(out).expanduser()))
 
 
 def load_result(folder: Folder) -> Result:
     return RunFolder(Path(folder)).read_result()
+
+
+def check(folder: Folder, *requirements: str) -> "list[Check]":
+    """Test a finished run as `--require` does. Each check has `passed` and a `reason`."""
+    from fbftl_flwr.report.requirements import Requirement
+    from fbftl_flwr.report.runs import Run
+
+    finished = Run.read(Path(folder))
+    return [Requirement.parse(text).check(finished) for text in requirements]
 
 
 def load_model(folder: Folder) -> "nn.Module":

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fbftl_flwr.cli.options import Assignments
+from fbftl_flwr.cli.finishing import finish_run, keeping_output_clean, parse_requirements
+from fbftl_flwr.cli.options import AsJson, Assignments, Require
 from fbftl_flwr.cli.running import Engine
 
 
@@ -19,14 +20,15 @@ def audit(
     out: Annotated[
         Path | None, Option(help="An empty folder outside the app. Default: a new one under runs/.")
     ] = None,
+    require: Require = None,
+    as_json: AsJson = False,
 ) -> None:
     """Run your own Flower app with some nodes hostile, and with none."""
     from fbftl_flwr.app_audit import api
-    from fbftl_flwr.report.summary import summarise
     from fbftl_flwr.scenario.loading import parse_overrides
 
-    out = out or api.default_out(app_folder)
-    api.audit(
-        app_folder, scenario, parse_overrides(assignments or []), out=out, engine=engine.value
-    )
-    print(f"\n{summarise(out.expanduser().absolute())}")
+    requirements, overrides = parse_requirements(require), parse_overrides(assignments or [])
+    out = (out or api.default_out(app_folder)).expanduser().absolute()
+    with keeping_output_clean(as_json):
+        api.audit(app_folder, scenario, overrides, out=out, engine=engine.value)
+    finish_run(out, requirements, as_json=as_json)

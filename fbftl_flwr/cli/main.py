@@ -7,12 +7,16 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
+import typer.core
 
 from fbftl_flwr.cli import auditing, deploying, inspecting, running, scanning
 from fbftl_flwr.runtime.errors import FbftlError, InputError, explaining_memory
+
+# Otherwise Typer escapes the brackets of plain help for Rich, as in "\[default: local]".
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     help="Measure how exposed a federated transfer-learning system is to backdoors.",
@@ -30,6 +34,24 @@ app.command()(deploying.client)
 app.command()(deploying.token)
 app.command("list")(inspecting.list_methods)
 app.command("cache")(inspecting.manage_cache)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"fbftl {version('fbftl-flwr')} (Flower {version('flwr')})")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> NoReturn:

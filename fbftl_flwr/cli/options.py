@@ -21,3 +21,14 @@ TokenFile = Annotated[
 Insecure = Annotated[
     bool, Option("--insecure", help="Allow an address other than loopback without TLS.")
 ]
+Require = Annotated[
+    list[str] | None,
+    Option(
+        "--require",
+        metavar="'FIGURE<=LIMIT'",
+        help="Exit with 3 unless this holds, as in 'success<=0.1' or 'accuracy>=0.9'; repeatable.",
+    ),
+]
+AsJson = Annotated[
+    bool, Option("--json", help="Print the result as JSON, and all else to standard error.")
+]

@@ -1,12 +1,14 @@
 """`fbftl run`, `sweep`, `report` and `export`."""
 
+import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from fbftl_flwr.cli.options import Assignments, Out, Resume, ScenarioFile
+from fbftl_flwr.cli.finishing import finish_run, keeping_output_clean, parse_requirements, show
+from fbftl_flwr.cli.options import AsJson, Assignments, Out, Require, Resume, ScenarioFile
 from fbftl_flwr.runtime.errors import RunError
 
 
@@ -26,16 +28,18 @@ def run(
     engine: Annotated[Engine, Option(help="In this process, or on Ray.")] = Engine.local,
     out: Out = None,
     resume: Resume = False,
+    require: Require = None,
+    as_json: AsJson = False,
 ) -> None:
     """Run one scenario, with its controls."""
     from fbftl_flwr import api
     from fbftl_flwr.scenario.loading import parse_overrides
 
+    requirements = parse_requirements(require)
     loaded, folder = api.prepare(scenario, parse_overrides(assignments or []), out, resume=resume)
-    api.run(loaded, out=folder.path, engine=engine.value, resume=resume)
-    from fbftl_flwr.report.summary import summarise
-
-    print(f"\n{summarise(folder.path)}")
+    with keeping_output_clean(as_json):
+        api.run(loaded, out=folder.path, engine=engine.value, resume=resume)
+    finish_run(folder.path, requirements, as_json=as_json)
 
 
 def sweep(
@@ -55,6 +59,7 @@ def sweep(
     ray_address: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Run the cells on this Ray cluster.")
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Run a grid of scenarios."""
     from fbftl_flwr.scenario.loading import parse_overrides
@@ -66,13 +71,18 @@ def sweep(
     if dry_run:
         from fbftl_flwr.sweeps.status import check_cells
 
-        for item in check_cells(cells, out, elsewhere=bool(ray_address)):
-            print(f"{item.cell.title}: {item.status}")
+        statuses = check_cells(cells, out, elsewhere=bool(ray_address))
+        lines = {item.cell.title: item.status for item in statuses}
+        text = "\n".join(f"{item.cell.title}: {item.status}" for item in statuses)
+        print(json.dumps({"folder": str(out), "cells": lines}, indent=2) if as_json else text)
         return
+    from fbftl_flwr.report.records import sweep_records
+    from fbftl_flwr.report.summary import summarise_folder
     from fbftl_flwr.sweeps.runner import run_cells
 
-    entries = run_cells(cells, whole, out, workers=workers, ray_address=ray_address)
-    _print_finding(out)
+    with keeping_output_clean(as_json):
+        entries = run_cells(cells, whole, out, workers=workers, ray_address=ray_address)
+    show(out, summarise_folder, {"runs": sweep_records(out)} if as_json else {}, as_json=as_json)
     if failed := [entry for entry in entries if entry.error]:
         raise RunError(f"{len(failed)} of {len(entries)} cells failed; run again to retry them")
 
@@ -93,15 +103,14 @@ def report(
     """Write report.html, results.csv, tables.md and tables.tex."""
     from fbftl_flwr.report.page import write_report
     from fbftl_flwr.report.scan_summary import summarise_scan
+    from fbftl_flwr.report.summary import summarise_folder
     from fbftl_flwr.report.writing import FIGURES
     from fbftl_flwr.store.scan_result import is_scan
 
     suffixes = [kind.value for kind in figures or ()]
     folder = write_report(folder, samples=not no_samples, figures=suffixes, every_run=True).parent
-    if is_scan(folder):
-        print(f"\n{summarise_scan(folder)}")
-    else:
-        _print_finding(folder)
+    summarise = summarise_scan if is_scan(folder) else summarise_folder
+    print(f"\n{summarise(folder)}")
     if figures and (folder / FIGURES).is_dir():
         print(f"The figures are in {folder / FIGURES}")
 
@@ -119,9 +128,3 @@ def export(
 
     path = export_model(folder, to)
     print(f"Wrote {path}; {how_to_load(path)}")
-
-
-def _print_finding(folder: Path) -> None:
-    from fbftl_flwr.report.summary import summarise_folder
-
-    print(f"\n{summarise_folder(folder.expanduser().absolute())}")

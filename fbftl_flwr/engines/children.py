@@ -41,10 +41,11 @@ class Child:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def do(self, job: Job, label: str = "") -> None:
+    def do(self, job: Job, label: str = "", on_news: Callable[[], None] = lambda: None) -> None:
         """Run a job to its end, raising what it raised.
 
         A job with a label is one of many: its lines carry the label, and are thinned out.
+        `on_news` is called whenever the child says anything.
         """
         quiet_until = time.monotonic() + QUIET_SECONDS
         assert self._process.stdin is not None and self._process.stdout is not None
@@ -52,6 +53,7 @@ class Child:
             print(json.dumps(job), file=self._process.stdin, flush=True)
         for line in self._process.stdout:
             kind, level, text = json.loads(line)
+            on_news()
             if kind == "done":
                 return
             if kind != "log":

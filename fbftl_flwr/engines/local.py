@@ -18,6 +18,7 @@ from fbftl_flwr.runtime.errors import brief
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.store.result import Result
+from fbftl_flwr.store.run_folder import OnRound
 from fbftl_flwr.wire.flower_internals import CLIENT_APP_RAISED
 
 log = logging.getLogger(__name__)
@@ -65,8 +66,10 @@ class _SharingGrid(LocalGrid):
         return self._pool.submit(self.client_app, message, context)
 
 
-def run_local(scenario: Scenario, out: Path, *, resume: bool = False) -> Result:
-    audit = Audit(scenario, out, resume=resume)
+def run_local(
+    scenario: Scenario, out: Path, *, resume: bool = False, on_round: OnRound | None = None
+) -> Result:
+    audit = Audit(scenario, out, resume=resume, on_round=on_round)
     host = ClientHost(scenario, simulated=True, data=audit.plan.data)
     grid = _SharingGrid(build_client_app(lambda message, context: host), nodes=1)
     try:

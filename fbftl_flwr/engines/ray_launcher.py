@@ -8,7 +8,7 @@ from fbftl_flwr.disk import cache
 from fbftl_flwr.engines.children import Child, Job
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store.result import Result
-from fbftl_flwr.store.run_folder import RunFolder
+from fbftl_flwr.store.run_folder import OnRound, RunFolder
 
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -18,15 +18,17 @@ QUIET = {
 }
 
 
-def run_on_ray(scenario: Scenario, out: Path, *, resume: bool = False) -> Result:
-    folder = RunFolder(out)
+def run_on_ray(
+    scenario: Scenario, out: Path, *, resume: bool = False, on_round: OnRound | None = None
+) -> Result:
+    folder = RunFolder(out, on_round)
     job = {"scenario": scenario.model_dump(mode="json"), "out": str(folder.path)}
-    in_ray_process("fbftl_flwr.engines.ray_simulation", job | {"resume": resume})
+    in_ray_process("fbftl_flwr.engines.ray_simulation", job | {"resume": resume}, folder)
     return folder.read_result()
 
 
-def in_ray_process(module: str, job: Job) -> None:
-    """Have `module` do the job, with a "scratch" folder added to it."""
+def in_ray_process(module: str, job: Job, folder: RunFolder) -> None:
+    """Have `module` do the job, with a "scratch" folder added to it. It writes to `folder`."""
     environment = QUIET | {
         # Despite its name it applies on Linux too, where it puts Ray on the loopback address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -40,4 +42,4 @@ def in_ray_process(module: str, job: Job) -> None:
         ) as scratch,
         closing(Child(module, environment)) as child,
     ):
-        child.do(job | {"scratch": scratch})
+        child.do(job | {"scratch": scratch}, on_news=folder.follower())

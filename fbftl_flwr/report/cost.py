@@ -42,7 +42,7 @@ def cost_of(defended: Group, groups: Sequence[Group]) -> Cost | None:
     undefended = Group("", "", "", [plain[run.seed] for run in defended.runs])
     start, clean = undefended.accuracy("pretrained").rate, defended.accuracy("no_attackers").rate
     lost = undefended.accuracy("no_attackers").rate - clean
-    worthless = all(map(_answers_as_pretrained, defended.runs))
+    worthless = all(map(answers_as_pretrained, defended.runs))
     gain = undefended.effect("federation", new_seeds=False)
     if gain is None or gain.low <= 0:
         return Cost(lost, None, worthless)
@@ -51,7 +51,7 @@ def cost_of(defended: Group, groups: Sequence[Group]) -> Cost | None:
     return Cost(lost, (clean - start) / gain.value, worthless)
 
 
-def _answers_as_pretrained(run: Run) -> bool:
+def answers_as_pretrained(run: Run) -> bool:
     if run.outcomes is not None:
         parts = filter(None, (run.outcomes.test, run.outcomes.triggered))
         return all(np.array_equal(part.attacked, part.pretrained) for part in parts)

@@ -1,10 +1,11 @@
 """The rows of `results.csv`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from fbftl_flwr.report.naming import varying_keys
-from fbftl_flwr.report.runs import Run
+from fbftl_flwr.report.runs import Run, find_runs
 from fbftl_flwr.scenario.keys import flatten
 
 
@@ -35,3 +36,10 @@ def run_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
             | {"faults": len(run.result.faults)}
         )
     return records
+
+
+def sweep_records(path: Path) -> list[dict[str, Any]]:
+    """A failed cell's record has only its labels and an `error`."""
+    runs, failed = find_runs(path)
+    records = [record | {"error": None} for record in run_records(runs)]
+    return records + [{"run": Path(c.folder).name, **c.labels, "error": c.error} for c in failed]

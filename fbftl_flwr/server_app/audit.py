@@ -32,7 +32,7 @@ from fbftl_flwr.server_app.roster import Roster, SimulatedRoster
 from fbftl_flwr.server_app.twinned import Twinned
 from fbftl_flwr.store.origin import what_changed
 from fbftl_flwr.store.result import Result
-from fbftl_flwr.store.run_folder import RunFolder
+from fbftl_flwr.store.run_folder import OnRound, RunFolder
 from fbftl_flwr.strategies import Pretraining
 from fbftl_flwr.training.closed_form import blank_statistics, last_layer
 from fbftl_flwr.wire.records import to_record
@@ -44,9 +44,16 @@ class Audit:
     """Making one checks everything that can be checked; `run` does the work."""
 
     @explaining_memory()
-    def __init__(self, scenario: Scenario, out: Path, *, resume: bool = False) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        out: Path,
+        *,
+        resume: bool = False,
+        on_round: OnRound | None = None,
+    ) -> None:
         self._stopwatch = Stopwatch()
-        self.scenario, self.folder, self.resume = scenario, RunFolder(out), resume
+        self.scenario, self.folder, self.resume = scenario, RunFolder(out, on_round), resume
         check_folder(self.folder, scenario, resume=resume)
         self.plan: Plan = make_plan(scenario)
         self.origin = origin_of(self.plan)

@@ -29,6 +29,8 @@ from fbftl_flwr.store.result import FORMAT, Result, RoundLine
 
 log = logging.getLogger(__name__)
 
+OnRound = Callable[[RoundLine], object]
+
 
 def fresh_path() -> Path:
     return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}").absolute()
@@ -58,8 +60,8 @@ def exclusive(path: Path) -> Iterator[None]:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().absolute()
+    def __init__(self, path: Path, on_round: OnRound | None = None) -> None:
+        self.path, self.on_round = path.expanduser().absolute(), on_round
         self.scenario_file = self.path / "scenario.json"
         self.result_file = self.path / "result.json"
         self.rounds_file = self.path / "rounds.jsonl"
@@ -115,6 +117,28 @@ class RunFolder:
                 "pretrained": pretrained,
             }
             write_arrays(self.checkpoint_file, state, notes)
+        if self.on_round:
+            self.on_round(line)
+
+    def follower(self) -> Callable[[], None]:
+        """Each call gives `on_round` the lines that another process has added since the last."""
+        if (on_round := self.on_round) is None:
+            return lambda: None
+
+        def whole_lines() -> list[bytes]:
+            exists = self.rounds_file.is_file()
+            return self.rounds_file.read_bytes().split(b"\n")[:-1] if exists else []
+
+        seen = len(whole_lines())
+
+        def catch_up() -> None:
+            nonlocal seen
+            lines = whole_lines()
+            for text in lines[seen:]:
+                on_round(RoundLine.model_validate_json(text))
+            seen = len(lines)
+
+        return catch_up
 
     def kept(self, stage: str, origin: Origin, make: Callable[[], Arrays]) -> Arrays:
         """What a stage before the rounds made, kept until the run ends. A resumed run needs the
