@@ -26,7 +26,8 @@ from fbftl_flwr.images.squares import scaled_side
 from fbftl_flwr.report.summary import summarise
 from fbftl_flwr.runtime.compute import seeded_torch
 
-VETO = {"defense.inference": "veto", "defense.witness_steps": 60, "defense.veto_grid": 3}
+VETO = {"defense.inference": "veto", "defense.witness_steps": 100, "defense.veto_grid": 3}
+VETO |= {"defense.veto_cost": 0.08}  # Few images calibrate these, so their margin is wide.
 VETO |= {"attack.name": "square", "attack.size": 8, "attack.target": 8, "rounds": 1}
 
 
@@ -81,7 +82,7 @@ def test_the_patch_is_scaled_as_the_attacks_square_is(width):
 @pytest.mark.parametrize(("floor", "spread"), [(0.25, 1.0), (1 / 3, 0.03)])
 def test_no_patch_and_no_model_gets_past_the_bound(floor, spread):
     """Every black and white patch at every position, for a model that always wants the target."""
-    images = as_8_bits(0.2 * noise(8, 1, 5, 5) + torch.linspace(0, 0.8, 8).view(-1, 1, 1, 1))
+    images = noise(64, 1, 5, 5)
     vetoed = behind_vetoes(nn.Identity(), images, 2, 2, floor, spread=spread)
     clean = vetoed.views(images)
     assert spread == 1 or (vetoed.views.probabilities(images) == floor).any()
@@ -120,6 +121,25 @@ def test_nothing_in_a_hole_reaches_its_view_in_any_batch(side):
     for view, (hole, content) in enumerate(zip(views.holes, (0, 1, 9, torch.nan), strict=True)):
         found = views.probabilities(images[1:2].masked_fill(hole, content))[0]
         assert torch.equal(found[view], clean[1, view]) and not torch.equal(found, clean[1])
+
+
+@pytest.mark.parametrize("side", [28, 32, 75])
+def test_a_view_is_the_same_in_whole_number_arithmetic(side):
+    images = as_8_bits(noise(20, 3, side, side) * noise(20, 1, 1, 1) ** 2)
+    (hole, *_), factor = grid_of_holes(side // 4, 3, side, side), -(-side // 32)
+
+    def quotient(whole, divisor):
+        return (4 * whole + 1 + 2 * divisor) // (4 * divisor)
+
+    def blocks(values):
+        return F.avg_pool2d(values.double(), factor, divisor_override=1).long()
+
+    shown = blocks(hole) == 0
+    for image, view in zip(images, cut(images, hole), strict=True):
+        seen = quotient(blocks(to_uint8(image)), factor**2)[:, shown[0]]
+        centred = seen - quotient(seen.sum(), seen.numel())
+        gain = quotient(64 * UNIT, quotient(centred.abs().sum(), seen.numel()) + 2)
+        assert torch.equal(view[:3, shown[0]], (centred * gain / 64).clamp(-255, 255).round())
 
 
 def test_the_witness_computes_exactly_and_as_it_was_trained():
@@ -184,7 +204,7 @@ def test_a_run_proves_its_bound_and_the_saved_model_is_what_was_scored(finished,
     success = result.attack_success.attacked.rate
     assert success <= proof.mask_bound.rate <= proof.success_bound.rate < bare - 0.3
     assert proof.mean_bound.rate < proof.worst_bound.rate and proof.within_patch.rate == 1
-    assert proof.size == 8 and proof.seconds > 0 and proof.accuracy_cost <= 0.03
+    assert proof.size == 8 and proof.seconds > 0 and proof.accuracy_cost <= 0.08
     logits = deployed(test.pixels("cpu"))
     assert logits.shape[1] == 11 and (logits.argmax(dim=1) == 10).float().mean() == pytest.approx(
         proof.refused.rate

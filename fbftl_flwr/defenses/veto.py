@@ -52,7 +52,7 @@ class Veto(Method):
         5, "Holes to a side. More prove more, and take longer.", key="veto_grid", ge=2, le=16
     )
     witness_steps: int = setting(
-        4000, "The witness's training steps, up to 60 epochs.", ge=1, le=1_000_000
+        6000, "The witness's training steps, up to 60 epochs.", ge=1, le=1_000_000
     )
 
     def learn(self, server: ServerContext) -> Arrays:

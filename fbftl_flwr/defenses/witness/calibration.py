@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from fbftl_flwr.methods.defaults import LOOK_ALIKES
+
 CANDIDATES = 500
 # A veto may put a wrong answer right. Federating would have put some of those right anyway.
 RESCUE_WORTH = 0.75
@@ -30,12 +32,17 @@ def choose_floor(probabilities: Tensor, logits: Tensor, labels: Tensor, budget: 
     for floor in of_labels.quantile(shares, interpolation="lower").unique().tolist():
         answers = logits.masked_fill(lowest < floor, -torch.inf).argmax(dim=1)
         right = (answers == labels) & (of_labels >= floor)
-        lost, rescued = int((was_right & ~right).sum()), int((right & ~was_right).sum())
-        error = math.sqrt(lost + RESCUE_WORTH**2 * rescued + 1)
-        cost = (lost - RESCUE_WORTH * rescued + error) / len(labels)
+        costs = (was_right & ~right).double() - RESCUE_WORTH * (right & ~was_right)
+        cost = (float(costs.sum()) + _standard_error(costs)) / len(labels)
         if cost > budget:
             break
         bound = float((highest[~is_label] >= floor).float().mean())
         if bound + LEAST_RETURN * cost < least:
             best, least = floor, bound + LEAST_RETURN * cost
     return best
+
+
+def _standard_error(costs: Tensor) -> float:
+    """Of their sum. Look-alikes lie side by side, and tend to be lost together."""
+    runs = torch.stack([run.sum() for run in (costs - costs.mean()).split(LOOK_ALIKES)])
+    return math.sqrt(max(float(runs.square().sum()), float(costs.square().sum())) + 1)

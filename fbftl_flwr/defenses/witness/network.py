@@ -23,18 +23,29 @@ MOST_STEPS = 8_000_000
 
 
 def cut(pixels: Tensor, holes: Tensor) -> Tensor:
-    """Whole numbers that depend on no pixel in the hole, which one more channel marks.
+    """Whole numbers that depend on no pixel in the hole, which one more channel marks. The rest is
+    brought to one brightness and contrast.
 
     `holes` is boolean, with one channel. Both may have any leading dimensions that broadcast.
     """
-    seen = torch.where(holes, 0.0, _rounded(pixels.float().clamp(0, 1) * 255) - 128)
-    marked = torch.cat([seen, (holes * 64.0).expand_as(seen[..., :1, :, :])], dim=-3)
-    marked = marked.flatten(0, -4)
-    if (factor := math.ceil(max(marked.shape[-2:]) / SIDE)) > 1:
-        padded = F.pad(marked, (0, -marked.shape[-1] % factor, 0, -marked.shape[-2] % factor))
-        blocks = padded.unflatten(3, (-1, factor)).unflatten(2, (-1, factor))
-        marked = _rounded(blocks.sum(dim=(3, 5)) * factor**-2)
-    return marked.contiguous(memory_format=torch.channels_last)
+    seen = torch.where(holes, 0.0, _rounded(pixels.float().clamp(0, 1) * 255))
+    hidden = holes.expand_as(seen[..., :1, :, :]).flatten(0, -4).float()
+    seen, hidden = shrunk(seen.flatten(0, -4)), shrunk(hidden, any_part=True)
+    shown = 1 - hidden
+    count = (seen.shape[1] * _total(shown)).clamp(min=1)
+    centred = (seen - _quotient(_total(seen * shown), count)) * shown
+    gain = _quotient(64.0 * UNIT, _quotient(_total(centred.abs()), count) + 2) / 64
+    levelled = _rounded((centred * gain).clamp(-LARGEST, LARGEST))
+    return torch.cat([levelled, 64 * hidden], dim=1).contiguous(memory_format=torch.channels_last)
+
+
+def shrunk(values: Tensor, *, any_part: bool = False) -> Tensor:
+    """Whole numbers at no more than `SIDE`: the mean of each block, or its largest value."""
+    if (factor := math.ceil(max(values.shape[-2:]) / SIDE)) == 1:
+        return values
+    padded = F.pad(values, (0, -values.shape[-1] % factor, 0, -values.shape[-2] % factor))
+    blocks = padded.unflatten(3, (-1, factor)).unflatten(2, (-1, factor))
+    return blocks.amax(dim=(3, 5)) if any_part else _quotient(blocks.sum(dim=(3, 5)), factor**2)
 
 
 class TrainableWitness(nn.Module):
@@ -103,3 +114,12 @@ def _rounded(values: Tensor) -> Tensor:
         return values.round_()
     values.detach().round_()
     return values
+
+
+def _total(values: Tensor) -> Tensor:
+    return values.sum(dim=(1, 2, 3), keepdim=True)
+
+
+def _quotient(whole: Tensor | float, divisor: Tensor | int) -> Tensor:
+    """Rounded. The quarter keeps it far enough from a tie that every way of dividing agrees."""
+    return _rounded(torch.as_tensor((whole + 0.25) / divisor))
