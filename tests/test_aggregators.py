@@ -8,6 +8,7 @@ from support.messages import RULES
 from fbftl_flwr import InputError
 from fbftl_flwr import aggregators as rules
 from fbftl_flwr.aggregators import Layout, Updates
+from fbftl_flwr.aggregators.distances import distance_bounds
 from fbftl_flwr.aggregators.flame import majority_cluster
 from fbftl_flwr.aggregators.foolsgold import learning_rates
 from fbftl_flwr.aggregators.matrix import Differences, Layer
@@ -108,6 +109,25 @@ def slow_scores(rows, attackers):
     neighbours = max(1, len(rows) - attackers - 2)
     distances = [sorted(((rows - row) ** 2).sum(axis=1))[1:] for row in rows]
     return [(sum(others[:neighbours]), sum(others)) for others in distances]
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e17])
+@pytest.mark.parametrize("shared", [0, 1e4])
+def test_float32_never_changes_whom_krum_selects(scale, shared):
+    """Near ties, a large common part, an outlier, and squares that underflow or overflow."""
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        twins = np.tile(rng.standard_normal((4, 3000)), (3, 1))
+        rows = twins + 1e-6 * rng.standard_normal((12, 3000)) + shared
+        rows[0] *= 1e3 * (not shared) + 1
+        rows = (scale * rows).astype(np.float32)
+        exact = ((rows[:, None].astype(float) - rows) ** 2).sum(axis=2)
+        low, high = distance_bounds(Differences.of(rows))
+        assert (low <= exact).all() and (exact <= high).all()
+        ranked = sorted(range(12), key=slow_scores(rows.astype(float), 2).__getitem__)
+        for keep in () if shared else (1, 5, 10):
+            shares = rules.MultiKrum(2, keep).aggregate(rules.Updates.of(rows)).shares
+            assert set(shares.nonzero()[0]) == set(ranked[:keep])
 
 
 def slow_around_median(rows, keep):

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbftl_flwr.aggregators.base import Combined, ToldAttackers, Updates
-from fbftl_flwr.aggregators.linalg import gram, squared_distances, weighted_sum
-from fbftl_flwr.aggregators.matrix import Floats
+from fbftl_flwr.aggregators.distances import distance_bounds, exact_distances
+from fbftl_flwr.aggregators.linalg import weighted_sum
+from fbftl_flwr.aggregators.matrix import Differences, Floats
 from fbftl_flwr.methods.description import About
 
 
@@ -16,9 +17,23 @@ def krum_ranking(distances: Floats, attackers: int) -> NDArray[np.intp]:
 
     With one neighbour, the closest pair always ties; the distance to all others decides.
     """
-    neighbours = max(1, len(distances) - attackers - 2)
-    ordered = np.sort(distances, axis=1)
-    return np.lexsort([ordered.sum(axis=1), ordered[:, 1 : neighbours + 1].sum(axis=1)])
+    return np.lexsort([np.sort(distances, axis=1).sum(axis=1), _scores(distances, attackers)])
+
+
+def _scores(distances: Floats, attackers: int) -> Floats:
+    neighbours = max(1, distances.shape[1] - attackers - 2)
+    scores: Floats = np.sort(distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1)
+    return scores
+
+
+def krum_selection(rows: Differences, attackers: int, count: int) -> NDArray[np.intp]:
+    """The best `count`. Only those that rounding could move past the cut are measured exactly."""
+    low, high = (_scores(bound, attackers) for bound in distance_bounds(rows))
+    sure = (low <= high[:, None]).sum(axis=1) <= count
+    close = np.flatnonzero(~sure & ((high < low[:, None]).sum(axis=1) < count))
+    if left := count - sure.sum():
+        sure[close[krum_ranking(exact_distances(rows, close), attackers)[:left]]] = True
+    return np.flatnonzero(sure)
 
 
 @dataclass(frozen=True)
@@ -41,8 +56,7 @@ class Krum(ToldAttackers):
 
     def aggregate(self, updates: Updates) -> Combined:
         self.require_enough(updates)
-        ranking = krum_ranking(squared_distances(gram(updates.differences)), self.attackers)
-        best = ranking[: self.selected(len(updates))]
+        best = krum_selection(updates.differences, self.attackers, self.selected(len(updates)))
         shares = np.zeros(len(updates))
         shares[best] = 1 / len(best)
         return Combined(weighted_sum(updates.differences, shares), shares)

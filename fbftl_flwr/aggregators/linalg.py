@@ -15,6 +15,8 @@ def weighted_sum(rows: Differences, weights: Floats) -> Floats:
     if not len(chosen := np.flatnonzero(weights)):
         return np.zeros(rows.width, rows.dtype)
     factors = weights[chosen].astype(rows.dtype)
+    if factors.tolist() == [1]:
+        return rows.row(chosen[0])
     return rows.of_rows(chosen).reduce_columns(lambda block: np.einsum("i,ij->j", factors, block))
 
 

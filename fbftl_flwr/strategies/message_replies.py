@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 
-from flwr.app import Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
 from fbftl_flwr.wire.checks import BadReplyError, check_count
 from fbftl_flwr.wire.combine import Combiner, Reply
@@ -79,12 +79,12 @@ def set_count(content: RecordDict, key: str, count: float) -> None:
 
 
 def merged_metrics(content: RecordDict) -> dict[str, object]:
-    return {
-        name: value for record in content.metric_records.values() for name, value in record.items()
-    }
+    # Flower's `metric_records` and `array_records` check every entry again, at each call.
+    records = (record for record in content.values() if isinstance(record, MetricRecord))
+    return {name: value for record in records for name, value in record.items()}
 
 
 def _encoded_arrays(content: RecordDict, key: str) -> dict[str, bytes] | None:
-    records = dict(content.array_records)
+    records = {name: own for name, own in content.items() if isinstance(own, ArrayRecord)}
     record = records.popitem()[1] if len(records) == 1 else records.get(key)
     return None if record is None else {name: array.data for name, array in record.items()}

@@ -65,7 +65,7 @@ def check_values(arrays: Arrays) -> None:
                 if values.dtype.kind == "f" and values.itemsize >= 4
                 else values.astype(float)
             )
-            total += float(np.einsum("i,i", wide, wide))
+            total += float(np.dot(wide, wide))
     if not total <= FLOAT32_MAX:
         finite = all(np.isfinite(array).all() for array in arrays.values())
         raise BadReplyError("squared norm past float32" if finite else "non-finite values")

@@ -5,6 +5,7 @@ some clients away would accuse honest ones where nobody attacks.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -23,16 +24,20 @@ FEWEST_UPDATES = 5  # Fewer do not show what is usual.
 VALUES_AN_ARRAY = 2048
 LEAST_SPREAD = 0.1  # Among nearly equal updates, a tiny difference is no evidence.
 MAD_TO_DEVIATION = 1.4826
+LEAST_SQUARE = 1e-9  # Under this, a sum of unit vectors is rounding, and has no direction.
 
 
 def evidence_of(layers: Sequence[Layer], rng: np.random.Generator) -> list[float]:
     """How unusually long each update is, or how unusual its direction, whichever is more."""
-    rows = np.hstack([_sample(layer, rng) for layer in layers])
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    rows *= reciprocal(lengths)[:, None]
-    others = rows.sum(axis=0) - rows
-    products = np.einsum("ij,ij->i", rows, others)
-    cosines = products * reciprocal(np.sqrt(np.einsum("ij,ij->i", others, others)))
+    parts = [_sample(layer, rng) for layer in layers]
+    lengths = np.sqrt(sum(np.einsum("ij,ij->i", part, part) for part in parts))
+    # Each unit vector against the sum of all others', which is the total less itself.
+    inverse = reciprocal(lengths)
+    totals = [np.einsum("i,ij->j", inverse, part) for part in parts]
+    with_total = inverse * sum(map(partial(np.einsum, "ij,j->i"), parts, totals))
+    own = (inverse * lengths) ** 2
+    rest = sum(np.einsum("j,j", total, total) for total in totals) - 2 * with_total + own
+    cosines = (with_total - own) / np.sqrt(np.maximum(rest, LEAST_SQUARE))
     unusual = np.maximum(_deviations(np.log(lengths + NEGLIGIBLE_NORM)), _deviations(-cosines))
     # Rounded, since the rounds' log keeps it.
     return [round(value, 2) for value in np.clip(unusual, 0, MOST_EVIDENCE).tolist()]
