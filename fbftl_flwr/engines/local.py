@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 from flwr.app import Context, Error, Message
@@ -19,6 +20,7 @@ from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.server_app.audit import Audit
 from fbftl_flwr.store.result import Result
 from fbftl_flwr.store.run_folder import OnRound
+from fbftl_flwr.training.together import run_together
 from fbftl_flwr.wire.flower_internals import CLIENT_APP_RAISED
 
 log = logging.getLogger(__name__)
@@ -66,12 +68,32 @@ class _SharingGrid(LocalGrid):
         return self._pool.submit(self.client_app, message, context)
 
 
+class _BatchingGrid(_SharingGrid):
+    """For a GPU, on which a round's heads train as one batch."""
+
+    _queued: list[tuple[Message, Future[Message]]]
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        self._queued = []
+        ids = super().push_messages(messages)
+        calls = [partial(self.client_app, own, self.contexts[0]) for own, _ in self._queued]
+        for (_, future), reply in zip(self._queued, run_together(calls), strict=True):
+            future.set_result(reply)
+        return ids
+
+    def deliver(self, message: Message) -> Future[Message]:
+        self._queued.append((message, future := Future[Message]()))
+        return future
+
+
 def run_local(
     scenario: Scenario, out: Path, *, resume: bool = False, on_round: OnRound | None = None
 ) -> Result:
     audit = Audit(scenario, out, resume=resume, on_round=on_round)
     host = ClientHost(scenario, simulated=True, data=audit.plan.data)
-    grid = _SharingGrid(build_client_app(lambda message, context: host), nodes=1)
+    on_cpu = audit.plan.pretrainer.initial.device.type == "cpu"
+    client_app = build_client_app(lambda message, context: host)
+    grid = _SharingGrid(client_app, nodes=1) if on_cpu else _BatchingGrid(client_app, nodes=1)
     try:
         return audit.run(grid, simulated=True)
     finally:

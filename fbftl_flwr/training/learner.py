@@ -1,8 +1,8 @@
 """The training loop that every client shares, on embeddings or on the whole model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
-from fbftl_flwr.methods import defaults
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.transfer import (
     Module,
@@ -22,35 +21,14 @@ from fbftl_flwr.models.transfer import (
     to_arrays,
 )
 from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
+from fbftl_flwr.runtime.gpu import upload
+from fbftl_flwr.training.local import MAX_GRADIENT_NORM, Examples, LocalSettings, shuffled_batches
+from fbftl_flwr.training.plain_head import HeadJob, is_plain
 from fbftl_flwr.training.reference import Reference, embed
 from fbftl_flwr.training.sgd import Sgd
+from fbftl_flwr.training.together import train_head
 
-# Only a guard against divergence: ordinary gradients are shorter.
-MAX_GRADIENT_NORM = 5.0
-
-
-@dataclass(frozen=True)
-class LocalSettings:
-    epochs: int = defaults.LOCAL_EPOCHS
-    batch_size: int = defaults.LOCAL_BATCH
-    learning_rate: float = defaults.LOCAL_RATE
-    momentum: float = 0.0
-    decay: float = 0.0
-    coral: float = 0.0
-
-
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """Inputs for the trainable part of a model, by position."""
-
-    inputs: Callable[[Tensor], Tensor]
-    labels: Tensor
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def select(self, positions: Tensor) -> "Examples":
-        return Examples(lambda index: self.inputs(positions[index]), self.labels[positions])
+__all__ = ["Examples", "Learner", "LocalSettings"]
 
 
 def coral_loss(source: Tensor, target: Tensor) -> Tensor:
@@ -84,6 +62,7 @@ class Learner:
         layers = {_layer_of(name) for name in fixed} - set(map(_layer_of, self.parameter_names))
         state = self._template.state_dict(prefix=self._prefix)
         self._fixed = {name for name in state if name in fixed or _layer_of(name) in layers}
+        self._plain = frozen and not self._fixed and is_plain(reference.model.head)
 
     @property
     def pretrained(self) -> Arrays:
@@ -125,9 +104,13 @@ class Learner:
         labels = samples.labels.to(device)
         if self.frozen:
             features = self.reference.features(samples)
-            return Examples(lambda index: features.index_select(0, index.to(device)), labels)
+            return Examples(lambda index: features.index_select(0, upload(index, device)), labels)
         resident = samples.resident(device)
         return Examples(lambda index: resident[index].inputs(device), labels)
+
+    @cached_property
+    def _public_examples(self) -> Examples:
+        return self.examples(self.reference.public)
 
     def logits(self, model: TransferModel, samples: Samples) -> Tensor:
         """Of a model that `model` made, on the CPU."""
@@ -152,15 +135,19 @@ class Learner:
     ) -> Arrays:
         """Minimise cross-entropy, plus CORAL between the logits of private and public batches."""
         settings = settings or self.settings
+        covariance = self.public_covariance if settings.coral > 0 else None
+        aligned = settings.coral > 0 and covariance is None and len(self.reference.public) > 1
+        public = self._public_examples if aligned else None
+        dropout_seed = int(rng.integers(2**63))
+        if self._plain:
+            weights = [arrays[name] for name in self.parameter_names]
+            job = HeadJob(weights, examples, public, covariance, settings, masks, rng)
+            return dict(zip(self.parameter_names, train_head(job), strict=True))
         module, device = self.module(arrays).train(), self.reference.device
         keep_frozen_statistics(module)
         optimiser = Sgd(
             module, max_norm=MAX_GRADIENT_NORM, momentum=settings.momentum, decay=settings.decay
         )
-        covariance = self.public_covariance if settings.coral > 0 else None
-        aligned = settings.coral > 0 and covariance is None and len(self.reference.public) > 1
-        public = self.examples(self.reference.public) if aligned else None
-        dropout_seed = int(rng.integers(2**63))
         # Dropout draws from one generator for all threads, so such models train one at a time.
         model = self.reference.model
         alone = (not self.frozen and model.backbone.stochastic) or _has_dropout(model.head)
@@ -172,7 +159,7 @@ class Learner:
                 inputs = torch.cat([inputs, public.inputs(drawn)])
             with nullcontext() if self.frozen else mixed_precision(device):
                 logits = module(inputs).float()
-            loss = F.cross_entropy(logits[:size], examples.labels[index])
+            loss = F.cross_entropy(logits[:size], examples.labels_at(index))
             if len(logits) > size:
                 return loss + settings.coral * coral_loss(*logits.split(size))
             if covariance is not None and size > 1:
@@ -196,7 +183,7 @@ class Learner:
             for batch in torch.arange(len(examples)).split(self.settings.batch_size):
                 for index in self._pieces(examples, batch):
                     logits = module(examples.inputs(index))
-                    F.cross_entropy(logits, examples.labels[index], reduction="sum").backward()
+                    F.cross_entropy(logits, examples.labels_at(index), reduction="sum").backward()
         trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
         return [torch.zeros_like(p) if p.grad is None else p.grad for p in trained]
 
@@ -218,8 +205,3 @@ def _has_dropout(head: nn.Sequential) -> bool:
         for layer in head
         if type(layer) not in (nn.Linear, nn.ReLU)
     )
-
-
-def shuffled_batches(count: int, size: int, rng: np.random.Generator) -> Sequence[Tensor]:
-    """Shuffled and near-equal: a last batch of a few images would make a full-size, noisy step."""
-    return torch.from_numpy(rng.permutation(count)).tensor_split(-(-count // size))

@@ -17,7 +17,7 @@ from fbftl_flwr.models.transfer import keep_frozen_statistics, to_arrays
 from fbftl_flwr.runtime.compute import seeded_torch
 from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.training.hidden import last_hidden
-from fbftl_flwr.training.learner import MAX_GRADIENT_NORM, LocalSettings, shuffled_batches
+from fbftl_flwr.training.local import MAX_GRADIENT_NORM, LocalSettings, shuffled_batches
 from fbftl_flwr.training.sgd import Sgd
 
 MAX_EXAMPLES = 1024

@@ -13,11 +13,16 @@ class Sgd:
     """
 
     def __init__(
-        self, module: nn.Module, *, max_norm: float, momentum: float = 0.0, decay: float = 0.0
+        self,
+        trained: nn.Module | Sequence[Tensor],
+        *,
+        max_norm: float,
+        momentum: float = 0.0,
+        decay: float = 0.0,
     ) -> None:
-        named = {name: p for name, p in module.named_parameters() if p.requires_grad}
-        self.names = list(named)
-        self.parameters: list[Tensor] = list(named.values())
+        if isinstance(trained, nn.Module):
+            trained = [p for p in trained.parameters() if p.requires_grad]
+        self.parameters: list[Tensor] = list(trained)
         self.max_norm, self.momentum, self.decay = max_norm, momentum, decay
         self.velocity = [torch.zeros_like(p) for p in self.parameters] if momentum else []
 
@@ -32,15 +37,21 @@ class Sgd:
         for more in each:
             torch._foreach_add_(gradients, more)
         with torch.no_grad():
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-            if norm.is_cuda or norm > self.max_norm:  # On a GPU, asking costs more than scaling.
-                torch._foreach_mul_(gradients, (self.max_norm / norm).clamp(max=1))
-            if self.decay:
-                torch._foreach_add_(gradients, self.parameters, alpha=self.decay)
-            if masks:
-                torch._foreach_mul_(gradients, list(masks))
-            if self.momentum:
-                torch._foreach_mul_(self.velocity, self.momentum)
-                torch._foreach_add_(self.velocity, gradients)
-                torch._foreach_add_(gradients, self.velocity, alpha=self.momentum)
-            torch._foreach_add_(self.parameters, gradients, alpha=-rate)
+            self.clip(gradients)
+            self.descend(gradients, rate, masks)
+
+    def clip(self, gradients: list[Tensor]) -> None:
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        if norm.is_cuda or norm.item() > self.max_norm:  # On a GPU, asking costs more than scaling.
+            torch._foreach_mul_(gradients, (self.max_norm / norm).clamp(max=1))
+
+    def descend(self, gradients: list[Tensor], rate: float, masks: Sequence[Tensor]) -> None:
+        if self.decay:
+            torch._foreach_add_(gradients, self.parameters, alpha=self.decay)
+        if masks:
+            torch._foreach_mul_(gradients, list(masks))
+        if self.momentum:
+            torch._foreach_mul_(self.velocity, self.momentum)
+            torch._foreach_add_(self.velocity, gradients)
+            torch._foreach_add_(gradients, self.velocity, alpha=self.momentum)
+        torch._foreach_add_(self.parameters, gradients, alpha=-rate)
