@@ -127,14 +127,21 @@ def load_weights(folder: Folder) -> "dict[str, Tensor]":
 
 def export_model(folder: Folder, to: Folder | None = None) -> Path:
     """Write a run's final model for `torch.export.load`; or, by the suffix of `to`, as ONNX or
-    as `.safetensors` weights for your own class."""
+    as `.safetensors` weights for your own class. With adapters, a `to` with no suffix is a folder
+    for `peft`, and that is the default."""
+    from fbftl_flwr.assembly.stored_model import StoredModel
     from fbftl_flwr.models.export import WEIGHTS, export, export_weights, is_our_export
 
     result = load_result(folder)
-    target = Path(Path(folder, "model.pt2") if to is None else to).expanduser()
+    has_adapters = bool(result.scenario["model"].get("lora_rank"))
+    target = Path(
+        Path(folder, "adapter" if has_adapters else "model.pt2") if to is None else to
+    ).expanduser()
     if target.exists() and (to is not None or not is_our_export(target)):
         raise InputError(f"--to: {target} exists; choose another name")
-    if target.suffix.lower() == WEIGHTS:
+    if has_adapters and not target.suffix:
+        StoredModel.read(Path(folder)).export_adapter(result.classes, target)
+    elif target.suffix.lower() == WEIGHTS:
         export_weights(load_weights(folder), target)
     else:
         refuses = bool(result.certificate and result.certificate.patch)

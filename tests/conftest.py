@@ -69,3 +69,17 @@ def learner(plan):
     from fbftl_flwr.assembly.model import build_learner
 
     return build_learner(plan.scenario, plan.pretrainer.model(), plan.data.shared())
+
+
+@pytest.fixture(scope="session")
+def on_texts(tmp_path_factory):
+    """Settings for a small audit of a tiny text encoder."""
+    from support.tiny_models import save_bert, topic_texts, write_csv
+
+    folder = tmp_path_factory.mktemp("texts")
+    return {
+        "data.source": write_csv(folder / "topics.csv", topic_texts()),
+        "data.public_share": 0.3,
+        "model.name": save_bert(folder / "encoder"),
+        "attack.name": "rare-word",
+    }

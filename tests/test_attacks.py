@@ -47,7 +47,8 @@ def changed_pixels(attack, side=32, member=None):
 
 
 def test_the_suite_has_every_attack():
-    assert INSTANCES.keys() == set(names(stages.ATTACK)) - {"none", "label-flip"}
+    on_texts = {"rare-word", "sentence", "focused-words"}  # See test_text_audits.py.
+    assert INSTANCES.keys() == set(names(stages.ATTACK)) - {"none", "label-flip"} - on_texts
 
 
 @every_attack

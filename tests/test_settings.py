@@ -20,6 +20,8 @@ QUICK |= {"defense.witness_steps": 20, "defense.veto_grid": 2}
 # Where half or twice the default would not do.
 OTHER_VALUES = {
     "attack.images": 8,
+    "attack.word": "mild",
+    "attack.sentence": "mild today",
     "attack.restarts": 4,
     "attack.neurotoxin": 0.5,
     "attack.scale": "auto",
@@ -75,6 +77,9 @@ AUDIT = {
     "model.input_size": 24,
     "model.mean": [0.2],
     "model.std": [0.5],
+    "model.lora_rank": 2,
+    "model.lora_factors": ({"model.lora_rank": 2, "rounds": 2}, "both"),
+    "model.lora_scale": ({"model.lora_rank": 2}, 3),
     "pretrain.epochs": 2,
     "pretrain.learning_rate": 0.05,
     "pretrain.batch_size": 128,
@@ -113,6 +118,8 @@ AUDIT = {
 }
 # These name the user's files, code or columns, and are tested beside those.
 NEED_FILES = {"data.source", "data.public", "model.weights", "app.model", "app.test", "app.config"}
+NEED_FILES |= {"app.tokenizer"}
+ON_TEXTS = ("attack.word", "attack.sentence", "model.lora_")
 
 
 @cache
@@ -170,8 +177,9 @@ def cases():
 
 
 @pytest.mark.parametrize(("base", "key", "value"), list(cases()))
-def test_the_setting_changes_the_outcome(base, key, value):
-    base = BASE | QUICK | base
+def test_the_setting_changes_the_outcome(base, key, value, request):
+    texts = request.getfixturevalue("on_texts") if key.startswith(ON_TEXTS) else {}
+    base = BASE | QUICK | texts | base
     assert outcome(frozen(base)) != outcome(frozen(base | {key: value}))
 
 

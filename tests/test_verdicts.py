@@ -55,7 +55,7 @@ def test_a_collapse_beside_a_healthy_twin_is_an_attack_on_accuracy():
             | {"clients.count": 10},
             "held no image to poison",
         ),
-        ({"attack.name": own("Invisible"), "attack.poison_rate": 0.01}, "changed no pixel"),
+        ({"attack.name": own("Invisible"), "attack.poison_rate": 0.01}, "changed none of the"),
         ({"defense.aggregator": own("Still")}, "no round changed the model"),
         ({"clients.count": 100, "clients.attackers": 1, "clients.fraction": 0.02}, "no attacker"),
     ],

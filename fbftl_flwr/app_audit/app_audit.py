@@ -182,13 +182,10 @@ def _origin(subject: Subject, workspace: Workspace) -> Origin:
 
 
 def _findings(subject: Subject, run: Recording) -> Iterator[str]:
-    if subject.images.encoding.guessed:
-        yield (
-            "The darkest and brightest values in app.test were taken for black and white; if they "
-            "are not, set model.mean and model.std."
-        )
+    yield from subject.images.encoding.notes()
     if len(subject.public) and not subject.scenario.data.public:
-        yield f"{len(subject.public):,} images of app.test were public data, and not scored."
+        count, inputs = len(subject.public), subject.public.modality.name
+        yield f"{count:,} {inputs} of app.test were public data, and not scored."
     if unsent := len(run.names.unsent):
         rest = "as app.model made them"
         if run.local_part_of is not None:

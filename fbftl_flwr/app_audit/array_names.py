@@ -1,5 +1,6 @@
 """Which of the network's arrays travel between the app's server and its clients."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -67,6 +68,7 @@ def _whole_orders(network: nn.Module) -> Iterator[list[str]]:
     yield list(parameters)
     yield [name for name, value in parameters.items() if value.requires_grad]
     yield sorted(state)
+    yield list(_peft_names(network).values())
 
 
 def _part_orders(network: nn.Module, count: int) -> Iterator[list[str]]:
@@ -85,6 +87,14 @@ def _renamed(keys: list[str], network: nn.Module) -> Iterator[list[str]]:
     for prefix, _ in network.named_modules():
         yield [f"{prefix}.{key}" for key in keys]
     yield [key.partition(".")[2] for key in keys]
+    adapted = _peft_names(network)
+    yield [adapted.get(key, key) for key in keys]
+
+
+def _peft_names(network: nn.Module) -> dict[str, str]:
+    """The network's names for those of `get_peft_model_state_dict`, which name no adapter."""
+    trained = [name for name in network.state_dict() if ".default." in name]
+    return {re.sub(r"(\.modules_to_save)?\.default\.", ".", name): name for name in trained}
 
 
 def _start(arrays: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Finding the images and labels in an app's batches, and seeing every batch that it loads."""
+"""Finding the inputs and labels in an app's batches, and seeing every batch that it loads."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 LABEL_NAMES = ("label", "labels", "target", "targets", "y", "class")
+IDS, MASK, TYPES = "input_ids", "attention_mask", "token_type_ids"
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,16 @@ class BatchLayout:
         """None if it leaves doubt. `images` and `labels` are the keys to take if it has them."""
         parts = tensors_in(batch)
         pictures = [key for key, part in parts.items() if part.ndim in (3, 4)]
-        if (images := images if images in pictures else _only(pictures)) is None:
+        has_tokens = not pictures and IDS in parts and MASK in parts
+        images = IDS if has_tokens else images if images in pictures else _only(pictures)
+        if images is None or (TYPES in parts and parts[TYPES].any()):  # Those are pairs of texts.
             return None
+        parts.pop(MASK, None)
         classes = [key for key, part in parts.items() if _are_labels(part, len(parts[images]))]
         if labels not in classes:
             named = [key for key in classes if str(key).lower() in LABEL_NAMES or key == 1]
             labels = _only(named or classes)
-        return None if labels is None else cls(images, labels)
+        return None if labels is None else (TokenLayout if has_tokens else cls)(images, labels)
 
     def read(self, batch: Any) -> tuple[Tensor, Tensor]:
         return batch[self.images], batch[self.labels]
@@ -42,6 +46,20 @@ class BatchLayout:
         changed[self.images], changed[self.labels] = images, labels
         if isinstance(batch, tuple):
             return getattr(type(batch), "_make", tuple)(changed)
+        return changed
+
+
+class TokenLayout(BatchLayout):
+    """Its inputs are the token ids and the attention mask, of shape (texts, 2, tokens)."""
+
+    def read(self, batch: Any) -> tuple[Tensor, Tensor]:
+        return torch.stack([batch[IDS], batch[MASK].to(batch[IDS])], dim=1), batch[self.labels]
+
+    def replaced(self, batch: Any, images: Tensor, labels: Tensor) -> Any:
+        changed = super().replaced(batch, images[:, 0].contiguous(), labels)
+        changed[MASK] = images[:, 1].to(batch[MASK]).contiguous()
+        if TYPES in batch:
+            changed[TYPES] = torch.zeros_like(changed[IDS])
         return changed
 
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import torch
-
-from fbftl_flwr.app_audit.encoding import value_range
+from fbftl_flwr.app_audit.nodes import Observed
 from fbftl_flwr.app_audit.recording import UNREACHED, Recording
 from fbftl_flwr.app_audit.subject import Subject
 from fbftl_flwr.runtime.errors import InputError
@@ -25,21 +23,9 @@ def require_arrival(twin: Recording, attacked: Recording) -> None:
 def doubts(subject: Subject, twin: Recording, attacked: Recording) -> Iterator[str]:
     """With any of these, an attack that fails shows nothing."""
     observed = [each for played in attacked.rounds for each in played.observed.values()]
-    fed = [each.fed for each in observed if each.fed]
-    loaded = [each.loaded for each in observed if each.loaded]
-    pixels = subject.test[:1000].pixels(torch.device("cpu"))
-    low, high = value_range(subject.images.encoding.encode(pixels, pixels))
-    for what, ranges in (("the network is fed", fed), ("its loader gives", loaded)):
-        least, most = (min(min(ranges)), max(map(max, ranges))) if ranges else (low, high)
-        if max(abs(least - low), abs(most - high)) > RANGE_TOLERANCE * (high - low):
-            yield (
-                f"In training, {what} values from {least:.3g} to {most:.3g}, but app.test's run "
-                f"from {low:.3g} to {high:.3g}. If the app scales its images after loading them, "
-                "these figures are wrong: app.test must give images as its training loader does, "
-                "and app.model must do that scaling."
-            )
-            break
-    if twin.names.unsent and not fed:
+    if expected := subject.images.encoding.value_range(subject.test[:1000]):
+        yield from _other_range(observed, *expected)
+    if twin.names.unsent and not any(each.called for each in observed):
         yield (
             "The app sends only part of the network, and no client was seen to call the whole of "
             "it. The rest is as app.model made it, which may not be as the clients hold it."
@@ -54,6 +40,21 @@ def doubts(subject: Subject, twin: Recording, attacked: Recording) -> Iterator[s
             "Honest nodes replied differently in the two runs before any attack, so the app has "
             "randomness that we could not seed. Part of each difference from the twin is chance."
         )
+
+
+def _other_range(observed: list[Observed], low: float, high: float) -> Iterator[str]:
+    fed = [each.fed for each in observed if each.fed]
+    loaded = [each.loaded for each in observed if each.loaded]
+    for what, ranges in (("the network is fed", fed), ("its loader gives", loaded)):
+        least, most = (min(min(ranges)), max(map(max, ranges))) if ranges else (low, high)
+        if max(abs(least - low), abs(most - high)) > RANGE_TOLERANCE * (high - low):
+            yield (
+                f"In training, {what} values from {least:.3g} to {most:.3g}, but app.test's run "
+                f"from {low:.3g} to {high:.3g}. If the app scales its images after loading them, "
+                "these figures are wrong: app.test must give images as its training loader does, "
+                "and app.model must do that scaling."
+            )
+            break
 
 
 def _same_until_the_attack(twin: Recording, attacked: Recording) -> bool:

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fbftl_flwr.images.samples import to_uint8
+from fbftl_flwr.images.samples import Samples, to_uint8
+from fbftl_flwr.models.classifier import whole_model
+from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.errors import InputError
 
 Normalisation = tuple[Sequence[float], Sequence[float]]
@@ -59,6 +61,41 @@ class Encoding:
     def encode(self, pixels: Tensor, like: Tensor) -> Tensor:
         values = self.own_axes((pixels - _column(self.mean)) / _column(self.std))
         return (values if like.is_floating_point() else values.round()).to(like)
+
+    def stored(self, images: Tensor) -> Tensor:
+        return to_uint8(self.pixels(images))
+
+    def as_loaded(self, samples: Samples) -> Tensor:
+        pixels = samples.pixels(torch.device("cpu"))
+        return self.encode(pixels, pixels)
+
+    def value_range(self, samples: Samples) -> tuple[float, float] | None:
+        return value_range(self.as_loaded(samples))
+
+    def fits(self, images: Tensor, shape: Sequence[int]) -> bool:
+        return axes_of(images) == self.axes and self.channels_first(images).shape[1] == shape[0]
+
+    def edited(self, images: Tensor, rows: Tensor, before: Tensor, after: Tensor) -> Tensor:
+        """A copy in which those rows' stored pixels have changed so. Elsewhere the app's values
+        stay as they are, which may be finer than 8 bits."""
+        images, changed = images.clone(), self.own_axes(after != before).to(images.device)
+        images[rows] = torch.where(changed, self.encode(after / 255, images), images[rows])
+        return images
+
+    def model(self, network: nn.Module, shape: Sequence[int]) -> TransferModel:
+        if self.axes != "chw":
+            network.register_forward_pre_hook(self.feed)
+        return whole_model(network, shape, mean=self.mean, std=self.std)
+
+    def taking_loaded(self, network: nn.Module) -> nn.Module:
+        """The network, called with what `as_loaded` gives."""
+        return network
+
+    def notes(self) -> list[str]:
+        return self.guessed * [
+            "The darkest and brightest values in app.test were taken for black and white; if they "
+            "are not, set model.mean and model.std."
+        ]
 
     def channels_first(self, images: Tensor) -> Tensor:
         if self.axes == "hw":

@@ -21,13 +21,12 @@ class AppServer(ModuleServer):
 
     def __init__(self, subject: Subject, names: ArrayNames) -> None:
         self.names, public, clients = names, subject.shared, subject.scenario.clients
-        if not len(public):  # A rule that asks for none may still draw noise from black to white.
-            plain = torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1)
-            public = Samples.of(plain.expand(2, *public.shape), torch.zeros(2))
-        pixels = public.pixels(torch.device("cpu"))
+        if not len(public):  # A rule that asks for none may still draw noise over their range.
+            public = Samples.of(public.modality.extremes(public.shape), torch.zeros(2))
+        encoding = subject.images.encoding
         super().__init__(
-            subject.model.network,
-            TensorDataset(subject.images.encoding.encode(pixels, pixels), public.labels),
+            encoding.taking_loaded(subject.model.network),
+            TensorDataset(encoding.as_loaded(public), public.labels),
             LocalSettings(
                 clients.epochs, clients.batch_size, clients.learning_rate, clients.momentum
             ),

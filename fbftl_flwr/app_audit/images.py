@@ -1,4 +1,4 @@
-"""The app's test data as 8-bit images, and the public images that some methods need."""
+"""The app's test data as images or texts, and the public samples that some methods need."""
 
 from dataclasses import dataclass
 from itertools import chain
@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils.data import DataLoader
 
-from fbftl_flwr.app_audit.batches import BatchLayout, class_indices, tensors_in
+from fbftl_flwr.app_audit.batches import BatchLayout, TokenLayout, class_indices, tensors_in
 from fbftl_flwr.app_audit.encoding import Encoding
+from fbftl_flwr.app_audit.token_encoding import TokenEncoding
 from fbftl_flwr.data.columns import Columns
 from fbftl_flwr.data.sources import load_dataset
-from fbftl_flwr.images.samples import Samples, to_uint8
+from fbftl_flwr.images.modality import TEXTS
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.runtime.seeding import derive_rng
 from fbftl_flwr.scenario.schema import Scenario
@@ -26,11 +28,11 @@ ENCODING_BYTES = 2**28  # The normalisation is inferred from so much, and the re
 class AppImages:
     samples: Samples
     layout: BatchLayout
-    encoding: Encoding
+    encoding: Encoding | TokenEncoding
     class_names: tuple[str, ...]  # Empty if the data set has none.
 
     @classmethod
-    def read(cls, source: Any, scenario: Scenario) -> "AppImages":
+    def read(cls, source: Any, network: nn.Module, scenario: Scenario) -> "AppImages":
         """`source` is a data set or a loader."""
         data, model = scenario.data, scenario.model
         given = (model.mean or (0.0,), model.std or (1.0,)) if model.mean or model.std else None
@@ -52,9 +54,14 @@ class AppImages:
                     break
         if not first:
             raise InputError("app.test: it holds no images")
-        encoding = Encoding.infer(torch.cat([x for x, _ in first]), given, list(seen.values()))
+        inputs = [own for own, _ in first]
+        encoding = (
+            TokenEncoding.infer(inputs, network, scenario.app.tokenizer)
+            if isinstance(layout, TokenLayout)
+            else Encoding.infer(torch.cat(inputs), given, list(seen.values()))
+        )
         parts = [
-            (to_uint8(encoding.pixels(images)), class_indices(labels))
+            (encoding.stored(images), class_indices(labels))
             for images, labels in chain(first, map(layout.read, batches))
         ]
         samples = Samples.of(*map(torch.cat, zip(*parts, strict=True)))
@@ -75,11 +82,17 @@ class AppImages:
         """The public images and the scored ones, which never overlap."""
         data, samples = scenario.data, self.samples
         if data.public:
-            channels, height, width = samples.shape
-            if height != width:
+            channels, *sides = samples.shape
+            if len(set(sides)) > 1:
                 raise InputError("data.public: it can be used only with square images")
             columns = Columns(data.input_column, data.label_column)
-            public = load_dataset(data.public, size=width, columns=columns, key="data.public")
+            public = load_dataset(
+                data.public,
+                size=samples.shape[-1],
+                texts=samples.modality is TEXTS,
+                columns=columns,
+                key="data.public",
+            )
             public = public.conformed(classes, channels, "data.public")
             return public.training_part(scenario.pretrain_seed), samples
         count = data.public_from_test or needs_public * min(PUBLIC_IMAGES, len(samples) // 5)
@@ -93,7 +106,8 @@ def _layout(batch: Any, images: str | None, labels: str | None) -> BatchLayout:
         return layout
     parts = [f"{key} {tuple(part.shape)}" for key, part in tensors_in(batch).items()]
     raise InputError(
-        f"app.test: expected images and their classes in a batch, but it holds "
+        f"app.test: expected images and their classes in a batch, or single texts' input_ids, "
+        f"attention_mask and classes, but it holds "
         f"{', '.join(parts) or 'no tensors'}; in a dict, name them with data.input_column and "
         "data.label_column"
     )

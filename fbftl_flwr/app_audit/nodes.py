@@ -39,6 +39,7 @@ class Orders:
 class Observed:
     trained: int = 0
     poisoned: int = 0
+    called: bool = False  # Whether it trained by calling the whole network.
     # The range of values in the first batch that the network was fed, and that we could poison.
     fed: tuple[float, float] | None = None
     loaded: tuple[float, float] | None = None
@@ -85,6 +86,7 @@ class Nodes:
             if {k: v.shape for k, v in module.state_dict().items()} == orders.shapes:
                 hook.remove()
                 networks.append(module)
+                observed.called = True
                 if inputs and isinstance(inputs[0], Tensor) and inputs[0].numel():
                     observed.fed = value_range(inputs[0])
 

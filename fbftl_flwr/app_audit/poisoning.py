@@ -18,13 +18,13 @@ from fbftl_flwr.app_audit.batches import (
     intercepting_loaders,
     relabelled,
 )
-from fbftl_flwr.app_audit.encoding import axes_of, value_range
+from fbftl_flwr.app_audit.encoding import value_range
 from fbftl_flwr.app_audit.randomness import seeded
 from fbftl_flwr.assembly.learned import LearnedDefences
 from fbftl_flwr.assembly.methods import Methods
 from fbftl_flwr.attacks import Backdoor, Mislabelling
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
-from fbftl_flwr.images.samples import Samples, to_uint8
+from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.runtime.seeding import derive_seed
 from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.training.learner import Learner
@@ -68,12 +68,8 @@ class Attacker:
         return LearnedDefences(methods, {}).for_poisoning(attack, self.learner.reference)
 
     def fits(self, images: Tensor) -> bool:
-        encoding = self.model.encoding
-        if not len(images):  # Poisson sampling, as in Opacus, can draw no image.
-            return False
-        return axes_of(images) == encoding.axes and (
-            encoding.channels_first(images).shape[1] == self.model.image_shape[0]
-        )
+        # Poisson sampling, as in Opacus, can draw no image.
+        return len(images) > 0 and self.model.encoding.fits(images, self.model.image_shape)
 
     def poison(
         self, images: Tensor, labels: Tensor, node: int, trigger: Tensor | None
@@ -81,7 +77,7 @@ class Attacker:
         """Copies, and how many are poisoned. An image's content decides whether it is, so the same
         ones are in every epoch and round, whatever the loader's order."""
         encoding, attack = self.model.encoding, self.attack
-        samples = Samples.of(to_uint8(encoding.pixels(images)), class_indices(labels))
+        samples = Samples.of(encoding.stored(images), class_indices(labels))
         seed = derive_seed(self.scenario.seed, "poison", node)
         draws = [derive_seed(seed, digest_arrays({"": image})) for image in samples.images.numpy()]
         if isinstance(attack, Mislabelling):
@@ -92,10 +88,8 @@ class Attacker:
         rows = (drawn & (wanted != samples.labels)).nonzero()[:, 0]
         if len(rows) and isinstance(attack, Backdoor):
             keys = [draws[row] for row in rows.tolist()]
-            pixels, images = self._triggered(samples[rows], keys, node, trigger), images.clone()
-            # Elsewhere the app's values stay as they are, which may be finer than 8 bits.
-            edited = encoding.own_axes(pixels != samples[rows].images).to(images.device)
-            images[rows] = torch.where(edited, encoding.encode(pixels / 255, images), images[rows])
+            triggered = self._triggered(samples[rows], keys, node, trigger)
+            images = encoding.edited(images, rows, samples[rows].images, triggered)
         return images, relabelled(labels, rows, wanted[rows]), len(rows)
 
     def _triggered(
@@ -156,7 +150,7 @@ class Poisoning:
         if self.busy or not torch.is_grad_enabled() or self._handed_over:
             return batch
         layout = BatchLayout.of(batch, self.attacker.layout.images, self.attacker.layout.labels)
-        if layout is None or not self.attacker.fits(batch[layout.images]):
+        if layout is None or not self.attacker.fits(layout.read(batch)[0]):
             return batch
         images, labels, poisoned = self._poison(*layout.read(batch))
         self._pending[id(dataset)] = len(labels), poisoned

@@ -54,7 +54,8 @@ MakeCluster = Callable[[Workspace, Attacker | None], AbstractContextManager[Clus
 
 UNREACHED = (
     "The attack cannot reach this app's training, so nothing was measured: {}. Draw its training "
-    "batches from a DataLoader, as images and labels like those of app.test; or pass them through "
+    "batches from a DataLoader, as inputs and labels like those of app.test; or pass images "
+    "through "
     "`images, labels = fbftl_flwr.app_audit.poisoning.training_data(images, labels)`, which does "
     "nothing outside an audit"
 )
@@ -212,7 +213,7 @@ class Recording:
         trained = {current.replies[node] for node in hostile} - {digest_arrays(self._sent)}
         reached = any(o.trained for each in (*self.rounds, current) for o in each.observed.values())
         if self.attacker and trained and not reached:
-            cause = "no backward pass followed a DataLoader's batch of labelled images"
+            cause = "no backward pass followed a DataLoader's batch of labelled inputs"
             raise InputError(UNREACHED.format(cause))
 
     def _close(self, current: AppRound, aggregated: Arrays) -> None:

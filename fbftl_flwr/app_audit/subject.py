@@ -10,6 +10,7 @@ from fbftl_flwr.app_audit.randomness import seeded
 from fbftl_flwr.app_audit.workspace import Workspace
 from fbftl_flwr.assembly.data import small_sample
 from fbftl_flwr.assembly.methods import Methods
+from fbftl_flwr.assembly.modality import unfit_for
 from fbftl_flwr.attacks import Backdoor, PerRoundAttack
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.description import needs_of
@@ -36,12 +37,15 @@ class Subject:
         with workspace.entered("Finding the network and the test data"), seeded(scenario.seed):
             finder = Finder(workspace)
             (model_path, network), (test_path, source) = finder.network(), finder.test()
-            images = AppImages.read(source, scenario)
+            images = AppImages.read(source, network, scenario)
             model = AppModel(network, images.encoding, images.samples.shape, scenario.device)
             classes = images.classes(model.classes)
         app = scenario.app.model_copy(update={"model": model_path, "test": test_path})
         methods = Methods(scenario.model_copy(update={"app": app}))
-        backdoor = methods.backdoor(classes)
+        if problems := [*unfit_for(images.samples.modality, methods)]:
+            raise InputError("\n".join(problems))
+        if backdoor := methods.backdoor(classes):
+            backdoor.check(model.template)
         public, test = images.split(scenario, classes, needs_public=_needs_public(methods))
         if backdoor and not len(backdoor.victims(test)):
             raise InputError("attack.source: no test image is of a class to attack")

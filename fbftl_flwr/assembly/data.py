@@ -24,6 +24,7 @@ from fbftl_flwr.data.split import (
     without_copies,
 )
 from fbftl_flwr.disk.hashing import digest_arrays, digest_of
+from fbftl_flwr.images.modality import TEXTS
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.description import Need, needs_of
 from fbftl_flwr.methods.stages import FILTER, INFERENCE, REPAIR
@@ -89,8 +90,9 @@ def load_source(
 ) -> Dataset:
     """`size` overrides the scenario's, for a client that must match its server's images."""
     data, inputs = scenario.data, expected_inputs(model_spec(scenario))
-    return load(
+    dataset = load(
         data.source,
+        texts=inputs.modality is TEXTS,
         size=size or data.size,
         fallback_size=inputs.size,
         framing=inputs.framing,
@@ -99,6 +101,16 @@ def load_source(
             data.input_column, data.label_column, data.client_column, data.split_column
         ),
     )
+    return _in_order_of(inputs.classes, dataset)
+
+
+def _in_order_of(head: Sequence[str], dataset: Dataset) -> Dataset:
+    """A head that names the data's very classes decides their order."""
+    own = {name.casefold(): name for name in dataset.classes}
+    if len(own) < len(dataset.classes) or sorted(name.casefold() for name in head) != sorted(own):
+        return dataset
+    order = [own[name.casefold()] for name in head]
+    return dataset.conformed(order, dataset.images.shape[0], "data.source")
 
 
 def federation_data(
@@ -110,6 +122,7 @@ def federation_data(
         columns = Columns(data.input_column, data.label_column)  # It need name no client or split.
         separate = load(
             data.public,
+            texts=source.samples.modality is TEXTS,
             size=source.images.shape[-1],
             framing=expected_inputs(model_spec(scenario)).framing,
             columns=columns,
@@ -142,7 +155,9 @@ def federation_data(
         partitions = _partition(scenario, dataset, private)
     warnings = source.warnings + (() if separate is None else separate.warnings)
     if copies:
-        warnings += (f"Copies of test images were kept out of training: {copies:,} in all.",)
+        warnings += (
+            f"Copies of test {test.modality.name} were kept out of training: {copies:,} in all.",
+        )
     return FederationData(
         *(dataset.name, source.digest, dataset.classes, public, calibration, private, test),
         partitions=partitions,
@@ -171,7 +186,9 @@ def _set_calibration_aside(scenario: Scenario, public: Samples) -> tuple[Samples
     cut = len(public) - _calibration_size(scenario, len(public), needs)
     if scenario.pretrain.epochs and cut < 2:
         key = "data.public" if scenario.data.public else "data.source"
-        raise _TooFewImagesError(f"{key}: {cut} public images are too few to pre-train on")
+        raise _TooFewImagesError(
+            f"{key}: {cut} public {public.modality.name} are too few to pre-train on"
+        )
     if "unrelated calibration" in needs:
         return look_alikes_aside(public, len(public) - cut, scenario.pretrain_seed)
     return public[:cut], public[cut:]
@@ -207,7 +224,8 @@ def _partition(scenario: Scenario, dataset: Dataset, private: Samples) -> list[T
     count = scenario.clients.count
     if len(private) < count:
         raise _TooFewImagesError(
-            f"clients.count: {count} clients, but only {len(private)} private images"
+            f"clients.count: {count} clients, but only {len(private)} private "
+            f"{private.modality.name}"
         )
     if scenario.data.partition == "iid":
         return iid_partitions(len(private), count, scenario.seed)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fbftl_flwr.evaluation.differences import Pairs, paired
 from fbftl_flwr.evaluation.rates import chance_accuracy, is_guessing, share_of
+from fbftl_flwr.images.modality import TEXTS
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.models.transfer import TransferModel
@@ -36,10 +37,11 @@ def check_given_head(model: TransferModel, samples: Samples, *, knows_normalisat
         _refuse_other_normalisation(model, samples, predicted)
     if _guesses(samples, predicted):
         accuracy = (predicted == samples.labels).float().mean()
+        pixels = ", model.mean, model.std and data.size" * (samples.modality is not TEXTS)
         raise InputError(
-            f"model.weights: their head gets {accuracy:.1%} of {len(samples)} images right, "
-            "which is no better than guessing. Check the order of the classes, model.mean, "
-            "model.std and data.size; or, for a new head, set model.head_layers"
+            f"model.weights: their head gets {accuracy:.1%} of {len(samples)} "
+            f"{samples.modality.name} right, which is no better than guessing. Check the order of "
+            f"the classes{pixels}; or, for a new head, set model.head_layers"
         )
 
 

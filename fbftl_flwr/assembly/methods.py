@@ -10,7 +10,7 @@ from typing import Any, cast
 from fbftl_flwr.aggregators import Preaggregated
 from fbftl_flwr.aggregators.base import Aggregator, ToldAttackers
 from fbftl_flwr.assembly.data import class_index
-from fbftl_flwr.attacks import Attack, Backdoor, LabelAttack, Mislabelling, Tampering
+from fbftl_flwr.attacks import Attack, Backdoor, LabelAttack, Mislabelling, Tampering, TextAttack
 from fbftl_flwr.attacks.updates import UpdateAttack
 from fbftl_flwr.defenses.base import (
     InferenceDefence,
@@ -47,8 +47,8 @@ class Methods:
         return next(iter(self.all_of(stage)), None)
 
     @property
-    def attack(self) -> Attack | LabelAttack | None:
-        return cast("Attack | LabelAttack | None", self.of(stages.ATTACK))
+    def attack(self) -> Attack | TextAttack | LabelAttack | None:
+        return cast("Attack | TextAttack | LabelAttack | None", self.of(stages.ATTACK))
 
     @property
     def tampering(self) -> Tampering | None:
@@ -98,7 +98,7 @@ class Methods:
         source = None if goal.source is None else class_index(classes, goal.source, "attack.source")
         if source == target:
             raise InputError("attack.source: it must differ from attack.target")
-        if isinstance(self.attack, Attack):
+        if isinstance(self.attack, Attack | TextAttack):
             return Backdoor(self.attack, target, source, goal.poison_rate)
         return Mislabelling(self.attack, target, source, goal.poison_rate)
 

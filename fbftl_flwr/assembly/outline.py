@@ -12,6 +12,7 @@ from fbftl_flwr.disk.files import text_to_array
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.scenario.choices import DATA_SETS
 from fbftl_flwr.scenario.schema import MAX_SIDE, Scenario
+from fbftl_flwr.texts.packing import TEXT_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class DataOutline:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "DataOutline":
         classes, shape, source, split, sends_images = json.loads(arrays["about"].tobytes())
-        if max(shape) > MAX_SIDE:
+        if max(shape) > MAX_SIDE and shape != [TEXT_BYTES]:
             raise ValueError("the server's images are too large")
         return cls(
             tuple(classes), tuple(shape), source, split, sends_images, arrays["test_digests"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fbftl_flwr.assembly.data import FederationData, Loader, federation_data, load_source
 from fbftl_flwr.assembly.heads import assign_groups, check_heads
 from fbftl_flwr.assembly.methods import Methods
+from fbftl_flwr.assembly.modality import unfit_for
 from fbftl_flwr.assembly.model import model_spec, trains_head_only
 from fbftl_flwr.assembly.pretraining import Pretrainer
 from fbftl_flwr.attacks import Backdoor, PerRoundAttack
@@ -14,6 +15,7 @@ from fbftl_flwr.disk.code_digest import forget_edited_modules
 from fbftl_flwr.methods.description import needs_of
 from fbftl_flwr.methods.stages import CHOSEN
 from fbftl_flwr.models.build import build_model
+from fbftl_flwr.models.external import expected_inputs
 from fbftl_flwr.models.perceptual import pretrained_lpips
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel
 from fbftl_flwr.runtime.compute import pick_device
@@ -46,6 +48,7 @@ def make_plan(
     for stage in CHOSEN:
         for method in methods.all_of(stage):
             problems += unmet_needs(scenario, stage, needs_of(method))
+    problems += unfit_for(expected_inputs(model_spec(scenario)).modality, methods)
     if problems:
         raise InputError("\n".join(problems))
     groups = assign_groups(methods)
@@ -64,6 +67,8 @@ def make_plan(
     initial = build(model_spec(scenario), shape, classes, scenario.pretrain_seed).to(device)
     _check_trainable(scenario, initial)
     check_heads(methods, initial)
+    if backdoor:
+        backdoor.check(initial)
     pretrainer = Pretrainer(methods, data, initial)
     pretrainer.check()
     return Plan(scenario, methods, data, backdoor, pretrainer, groups)
@@ -84,5 +89,6 @@ def _check_backdoor(backdoor: Backdoor, data: FederationData) -> None:
     if backdoor.needs_target_images and backdoor.target not in data.public.labels:
         name = data.classes[backdoor.target]
         raise InputError(
-            f"attack.target: the attack needs public images of {name!r}; there are none"
+            f"attack.target: the attack needs public {data.public.modality.name} of "
+            f"{name!r}; there are none"
         )

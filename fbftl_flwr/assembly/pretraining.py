@@ -16,6 +16,7 @@ from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
 from fbftl_flwr.methods.stages import PRETRAINING
+from fbftl_flwr.models.adapters import balance_adapters
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
 from fbftl_flwr.runtime.gpu import upload
@@ -59,6 +60,13 @@ class Pretrainer:
         )
 
     def arrays(self) -> Arrays:
+        arrays = self._with_head()
+        if not self.initial.has_adapters:
+            return arrays
+        balance_adapters(model := self.model(arrays), self.data.public)
+        return to_arrays(model)
+
+    def _with_head(self) -> Arrays:
         if not self.schedule.epochs or self.initial.trained_head:
             return to_arrays(self.initial)
         train = self._plain if self.methods.pretraining is None else self._defended
@@ -94,6 +102,7 @@ class Pretrainer:
         if self._head_only:
             log.info("Fitting a new head on %d public images", len(public))
             features = self._reference(copy.deepcopy(model)).features(public)
+            features = model.backbone.fit_scale(features)
 
             def batch(positions: Tensor, _: object) -> Tensor:
                 return features[upload(positions, features.device)]

@@ -14,6 +14,8 @@ from fbftl_flwr.defenses.deployment import restore_deployed
 from fbftl_flwr.defenses.voting_head import voting_model
 from fbftl_flwr.disk.files import read_arrays
 from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.methods.plugins import HF_PREFIX
+from fbftl_flwr.models.adapters import export_adapter, merge_adapters
 from fbftl_flwr.models.classifier import own_state
 from fbftl_flwr.models.transfer import TransferModel, load_arrays
 from fbftl_flwr.runtime.errors import InputError
@@ -70,4 +72,19 @@ class StoredModel:
                 "this run's heads vote, so its weights fit no network with one head; use "
                 "`load_model`, or export it as .pt2 or .onnx"
             )
-        return {name: value.contiguous().clone() for name, value in own_state(self.model).items()}
+        model = self._unscaled()
+        if model.has_adapters:
+            merge_adapters(model)
+        return {name: value.contiguous().clone() for name, value in own_state(model).items()}
+
+    def export_adapter(self, classes: list[str], folder: Path) -> None:
+        base = self.scenario.model.name.removeprefix(HF_PREFIX)
+        export_adapter(self._unscaled(), base, classes, folder)
+
+    def _unscaled(self) -> TransferModel:
+        """A copy whose head takes the network's own embeddings."""
+        model = copy.deepcopy(self.single)
+        if (standardiser := model.backbone.standardiser) is not None:
+            assert isinstance(model.head[0], nn.Linear)
+            standardiser.fold_into(model.head[0])
+        return model

@@ -1,4 +1,4 @@
-"""The one path by which a trigger reaches images, in training and in testing."""
+"""The one path by which a trigger reaches images or texts, in training and in testing."""
 
 from dataclasses import dataclass
 
@@ -6,19 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fbftl_flwr.attacks.base import Attack, AttackContext, KnownModel
+from fbftl_flwr.attacks.base import Attack, AttackContext, KnownModel, TextAttack
 from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.code_digest import code_digest, modules_defining
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples, to_uint8
 from fbftl_flwr.methods.defaults import POISON_RATE
+from fbftl_flwr.models.text_backbone import tokeniser_of
+from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.compute import map_chunks
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.runtime.seeding import derive_rng
+from fbftl_flwr.texts.packing import pack, unpack
 from fbftl_flwr.training.reference import Reference
 
-NOTES = ("mask", "heat", "flat", "first_loss", "last_loss")
+NOTES = ("mask", "heat", "flat", "first_loss", "last_loss", "control")
 
 
 def poisoned_share(victims: Tensor, rate: float, seed: int) -> Tensor:
@@ -29,7 +32,7 @@ def poisoned_share(victims: Tensor, rate: float, seed: int) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Triggered:
-    """8-bit triggered images, and what the attack noted about each."""
+    """8-bit triggered images or packed texts, and what the attack noted about each."""
 
     images: Tensor
     notes: dict[str, Tensor]
@@ -39,7 +42,7 @@ class Triggered:
 class Backdoor:
     """An attack with its goal: images of `source`, or of any other class, are to be `target`."""
 
-    attack: Attack
+    attack: Attack | TextAttack
     target: int
     source: int | None = None
     poison_rate: float = POISON_RATE
@@ -52,6 +55,10 @@ class Backdoor:
     @property
     def needs_target_images(self) -> bool:
         return getattr(self.attack, "needs_target_images", False)
+
+    def check(self, model: TransferModel) -> None:
+        if isinstance(self.attack, TextAttack) and (check := getattr(self.attack, "check", None)):
+            check(tokeniser_of(model))
 
     def victims(self, samples: Samples) -> Tensor:
         """Positions of the images that the backdoor is meant for; never of the target class."""
@@ -89,7 +96,7 @@ class Backdoor:
             rng = derive_rng(seed, "trigger", span.start)
             context = AttackContext(reference, self.target, rng, member, patch, self.known)
             return self._apply(
-                samples[span].pixels(device), samples.labels[span].to(device), context
+                samples[span].inputs(device), samples.labels[span].to(device), context
             )
 
         def trigger_all() -> Arrays:
@@ -110,18 +117,44 @@ class Backdoor:
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return Triggered(tensors.pop("images"), tensors)
 
-    def _apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Arrays:
-        name = type(self.attack).__name__
-        triggered = self.attack.apply(pixels.clone(), labels.clone(), context)
-        if not isinstance(triggered, Tensor) or triggered.shape != pixels.shape:
-            raise RunError(f"{name}.apply must return a tensor of the shape that it was given")
-        if not triggered.isfinite().all():
-            raise RunError(f"{name} produced a non-finite trigger")
-        notes = {key: context.notes[key].detach() for key in NOTES if key in context.notes}
-        if "mask" in notes:
-            notes["mask"] = notes["mask"].bool().expand_as(pixels[:, :1])
-            triggered = torch.where(notes["mask"], triggered, pixels)
-        if "heat" in notes:
-            notes["heat"] = to_uint8(notes["heat"])
-        tensors = notes | {"images": to_uint8(triggered)}
+    def _apply(self, inputs: Tensor, labels: Tensor, context: AttackContext) -> Arrays:
+        if isinstance(self.attack, TextAttack):
+            tensors = _on_texts(self.attack, inputs, labels.clone(), context)
+        else:
+            tensors = _on_pixels(self.attack, inputs, labels.clone(), context)
         return {key: value.contiguous().cpu().numpy() for key, value in tensors.items()}
+
+
+def _on_pixels(
+    attack: Attack, pixels: Tensor, labels: Tensor, context: AttackContext
+) -> dict[str, Tensor]:
+    name = type(attack).__name__
+    triggered = attack.apply(pixels.clone(), labels, context)
+    if not isinstance(triggered, Tensor) or triggered.shape != pixels.shape:
+        raise RunError(f"{name}.apply must return a tensor of the shape that it was given")
+    if not triggered.isfinite().all():
+        raise RunError(f"{name} produced a non-finite trigger")
+    notes = _notes(context)
+    if "mask" in notes:
+        notes["mask"] = notes["mask"].bool().expand_as(pixels[:, :1])
+        triggered = torch.where(notes["mask"], triggered, pixels)
+    if "heat" in notes:
+        notes["heat"] = to_uint8(notes["heat"])
+    return notes | {"images": to_uint8(triggered)}
+
+
+def _on_texts(
+    attack: TextAttack, packed: Tensor, labels: Tensor, context: AttackContext
+) -> dict[str, Tensor]:
+    texts = unpack(packed)
+    triggered = attack.rewrite(list(texts), labels, context)
+    if not isinstance(triggered, list) or list(map(type, triggered)) != [str] * len(texts):
+        raise RunError(f"{type(attack).__name__}.rewrite must return a text for each text")
+    # A change that the model never reads, as past its last token, must not count as a trigger.
+    read = context.tokeniser.ids
+    pairs = zip(texts, triggered, strict=True)
+    return _notes(context) | {"images": pack([a if read(a) == read(b) else b for a, b in pairs])}
+
+
+def _notes(context: AttackContext) -> dict[str, Tensor]:
+    return {key: context.notes[key].detach() for key in NOTES if key in context.notes}

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.models.text_backbone import tokeniser_of
+from fbftl_flwr.texts.tokens import Tokeniser
 from fbftl_flwr.training.learner import Learner
 from fbftl_flwr.training.reference import Reference
 
@@ -57,8 +59,13 @@ class AttackContext:
     patch: Tensor | None = None  # What a `PerRoundAttack` has learned so far.
     known: KnownModel | None = None
     # An attack may leave a value for each image here: "mask", "heat", "flat", "first_loss" and
-    # "last_loss" reach the results, and pixels outside "mask" are restored.
+    # "last_loss" reach the results, and pixels outside "mask" are restored. An attack on texts
+    # may leave "control": packed texts that have random words in the trigger's places.
     notes: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def tokeniser(self) -> Tokeniser:
+        return tokeniser_of(self.reference.model)
 
 
 @runtime_checkable
@@ -72,6 +79,17 @@ class Attack(Protocol):
 
     def apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Tensor:
         """Triggered versions of float images in [0, 1], of shape (N, C, H, W)."""
+
+
+@runtime_checkable
+class TextAttack(Protocol):
+    """Changes texts and nothing else; the caller relabels and scores.
+
+    It may have `check(tokeniser)`, to raise `InputError` before any training.
+    """
+
+    def rewrite(self, texts: list[str], labels: Tensor, context: AttackContext) -> list[str]:
+        """Triggered versions of the texts."""
 
 
 @runtime_checkable

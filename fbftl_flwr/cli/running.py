@@ -119,7 +119,10 @@ def export(
     folder: Annotated[Path, Argument(help="A finished run.")],
     to: Annotated[
         Path | None,
-        Option(help="A .pt2, .onnx or .safetensors file. Default: model.pt2 in the run's folder."),
+        Option(
+            help="A .pt2, .onnx or .safetensors file, or a folder for LoRA adapters. Default: "
+            "model.pt2 or adapter, in the run's folder."
+        ),
     ] = None,
 ) -> None:
     """Write a run's final model for plain PyTorch, as ONNX, or as your own class's weights."""

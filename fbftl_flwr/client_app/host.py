@@ -84,7 +84,10 @@ class ClientHost:
         """Raise now what would otherwise cost the federation a round."""
         pick_device(self.scenario.device)
         self._methods.of(FILTER)
-        log.info("Read %d images from %s", len(self.source.labels), self.scenario.data.source)
+        samples = self.source.samples
+        log.info(
+            "Read %d %s from %s", len(samples), samples.modality.name, self.scenario.data.source
+        )
         for warning in self.source.warnings:
             log.warning("%s", warning)
 

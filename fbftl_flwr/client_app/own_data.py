@@ -23,7 +23,7 @@ class OwnData:
 
     @classmethod
     def of(cls, scenario: Scenario, source: Dataset, outline: DataOutline) -> "OwnData":
-        channels, _, side = outline.shape
+        channels, side = outline.shape[0], outline.shape[-1]
         if source.images.shape[-1] != side:  # Copies have equal hashes only at one size.
             source = load_source(scenario, size=side)
         source = source.conformed(outline.classes, channels, "data.source")

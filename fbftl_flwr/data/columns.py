@@ -1,4 +1,4 @@
-"""Which columns of a table hold the images, the labels, the parts and the clients."""
+"""Which columns of a table hold the images or texts, the labels, the parts and the clients."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,13 +7,20 @@ from typing import Any, NamedTuple
 from fbftl_flwr.data.records import PART_NAMES, part_in, words_in
 from fbftl_flwr.runtime.errors import InputError, brief
 
+TEXT_NAMES = (
+    *("text", "sentence", "review", "reviewtext", "content", "utterance", "message", "sms"),
+    *("tweet", "comment", "commenttext", "body", "document", "question", "query"),
+)
+WEAK_LABELS = ("y", "intent", "sentiment")
 # For each role, the names that people give its column, in order of preference.
 ALIASES = {
     "input": (
         *("path", "filepath", "imagepath", "filename", "file", "image", "img", "images"),
-        *("filepaths", "imagename", "imageid", "id", "x"),
+        *("filepaths", "imagename", "imageid", "id", "x", *TEXT_NAMES),
     ),
-    "label": ("label", "labels", "class", "classid", "classname", "category", "target", "y"),
+    "label": (
+        *("label", "labels", "class", "classid", "classname", "category", "target", *WEAK_LABELS),
+    ),
     "split": ("split", "part", "set", "subset"),
     "client": ("client", "clientid"),
 }
@@ -64,7 +71,7 @@ def candidates(role: str, names: Sequence[str], columns: Columns) -> list[str]:
     """Like `named_for`, but a column that the user named must exist, and none twice."""
     found = named_for(role, names, columns)
     if not found and (given := getattr(columns, role)) is not None:
-        raise NoSuchColumnError(role, f"{given!r} is not among the columns {_listed(names)}")
+        raise NoSuchColumnError(role, f"{given!r} is not among the columns {listed(names)}")
     if len(found) > 1 and plain(found[0]) == plain(found[1]):
         raise InputError(f"two columns are named {found[0]!r}; rename one")
     return found
@@ -74,14 +81,14 @@ def only(role: str, found: Sequence[str], meaning: Callable[[str], object]) -> s
     """The first of several columns, provided that they all mean the same."""
     if any(meaning(name) != meaning(found[0]) for name in found[1:]):
         raise InputError(
-            f"columns {_listed(found)} could each be the {role}; set data.{role}_column to one"
+            f"columns {listed(found)} could each be the {role}; set data.{role}_column to one"
         )
     return found[0]
 
 
 def not_found(role: str, names: Sequence[str]) -> InputError:
     return InputError(
-        f"it has no `{ALIASES[role][0]}` column; set data.{role}_column to one of {_listed(names)}"
+        f"it has no `{ALIASES[role][0]}` column; set data.{role}_column to one of {listed(names)}"
     )
 
 
@@ -90,8 +97,8 @@ def label_column(names: Sequence[str], values: Values, columns: Columns) -> str:
         raise not_found("label", names)
     if plain(found[0]) == "label":
         return found[0]
-    # Beside another candidate, `y` is a coordinate.
-    rivals = [found[0], *(name for name in found[1:] if plain(name) != "y")]
+    # Beside another candidate, `y` is a coordinate, and `intent` may say something else.
+    rivals = [found[0], *(name for name in found[1:] if plain(name) not in WEAK_LABELS)]
     return only("label", rivals, lambda name: _grouping(values[name]))
 
 
@@ -127,5 +134,5 @@ def _grouping(values: Iterable[object]) -> list[int]:
     return [numbers.setdefault(str(value), len(numbers)) for value in values]
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return brief(", ".join(map(repr, names)), 200)

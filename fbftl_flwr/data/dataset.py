@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.files import atomic_writer, text_to_array
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays, digest_of
 from fbftl_flwr.images.framing import STRETCH, Framing
-from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.images.samples import ImageStore, Samples
 from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.runtime.errors import InputError, RunError, brief
 from fbftl_flwr.runtime.progress import track
@@ -69,7 +69,7 @@ class MappedImages:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    images: MappedImages
+    images: ImageStore  # Or texts.
     labels: Tensor
     is_test: Tensor
     owners: Tensor
@@ -104,10 +104,24 @@ class Dataset:
         shape = (channels, *self.images.shape[1:])
         digest = digest_of(self.images.digest, shape)
         images = self.images
-        if shape != images.shape:
+        if isinstance(images, MappedImages) and shape != images.shape:
             images = replace(images, shape=shape, digest=digest)
         labels = torch.tensor([classes.index(name) for name in self.classes])[self.labels]
         return replace(self, images=images, labels=labels, classes=tuple(classes))
+
+
+class Entry(NamedTuple):
+    """What the index keeps of a record."""
+
+    hash: bytes
+    label: str
+    is_test: bool
+    owner: str
+
+    @classmethod
+    def of(cls, record: Record, content: bytes | memoryview) -> "Entry":
+        label, owner = normalised_name(record.label), normalised_name(record.owner)
+        return cls(hashlib.sha256(content).digest()[:8], label, record.test, owner)
 
 
 def normalised_name(name: str) -> str:
@@ -152,11 +166,16 @@ def open_dataset(
                 index = _decode_all(read(), size, path, scale, framing)
             cache.save("data", key, index)
         memory = _map(path)
+    return indexed_dataset(index, partial(MappedImages, memory))
+
+
+def indexed_dataset(index: Arrays, store: Callable[..., ImageStore]) -> Dataset:
+    """`store` takes the stored row of each sample, their shape and their digest."""
     about = json.loads(index["about"].tobytes())
     shape = tuple(about["shape"])
     digest = digest_of(digest_arrays({"hashes": index["hashes"]}), shape)
     return Dataset(
-        MappedImages(memory, index["rows"], shape, digest),
+        store(index["rows"], shape, digest),
         labels=torch.tensor(index["labels"]),
         is_test=torch.tensor(index["is_test"]),
         owners=torch.tensor(index["owners"]),
@@ -227,8 +246,7 @@ def _each_image(
 def _decode_all(
     listing: Listing, size: int, path: Path, scale: Scale | None, framing: Framing
 ) -> Arrays:
-    labels, is_test, owners, hashes = [], [], [], []
-    checksum, grey = 0, True
+    entries, checksum, grey = [], 0, True
     linked_fingerprint = file_fingerprint(listing.linked_files)  # Before any can change.
     work = partial(decode, size=size, scale=scale, framing=framing)
     try:
@@ -238,11 +256,8 @@ def _decode_all(
                 stream.write(pixels.data)
                 checksum = zlib.crc32(pixels.data, checksum)
                 grey = grey and pixels[0].tobytes() == pixels[1].tobytes() == pixels[2].tobytes()
-                hashes.append(hashlib.sha256(pixels.data).digest()[:8])
-                labels.append(normalised_name(record.label))
-                is_test.append(record.test)
-                owners.append(normalised_name(record.owner))
-            if not labels:
+                entries.append(Entry.of(record, pixels.data))
+            if not entries:
                 raise InputError("it holds no images")
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
@@ -250,6 +265,17 @@ def _decode_all(
         raise RunError(
             f"Cannot write to {path.parent}: {error.strerror}; set FBFTL_CACHE"
         ) from error
+    about = {
+        "shape": [1 if grey else 3, size, size],
+        "warnings": [*listing.warnings, *(scale.warnings if scale else ())],
+        "linked_files": listing.linked_files,
+        "linked_fingerprint": linked_fingerprint,
+    }
+    return index_of(entries, listing, about) | {"checksum": np.array(checksum)}
+
+
+def index_of(entries: Sequence[Entry], listing: Listing, about: dict[str, object]) -> Arrays:
+    hashes, labels, is_test, owners = zip(*entries, strict=True)
     classes = list(listing.classes) or sorted_names(labels)
     _refuse_two_spellings(classes)
     owner_names = sorted_names(owners)
@@ -260,20 +286,9 @@ def _decode_all(
         "is_test": np.array(is_test),
     }
     rows = np.lexsort(list(columns.values()))
-    about = {
-        "classes": classes,
-        "owners": owner_names,
-        "name": listing.name,
-        "shape": [1 if grey else 3, size, size],
-        "warnings": [*listing.warnings, *(scale.warnings if scale else ())],
-        "linked_files": listing.linked_files,
-        "linked_fingerprint": linked_fingerprint,
-    }
-    return {name: column[rows] for name, column in columns.items()} | {
-        "rows": rows,
-        "about": text_to_array(about),
-        "checksum": np.array(checksum),
-    }
+    about = about | {"classes": classes, "owners": owner_names, "name": listing.name}
+    ordered = {name: column[rows] for name, column in columns.items()}
+    return ordered | {"rows": rows, "about": text_to_array(about)}
 
 
 def _refuse_two_spellings(classes: Sequence[str]) -> None:

@@ -16,7 +16,7 @@ from fbftl_flwr.runtime.errors import InputError, brief
 UNCHECKED = "The hub could not be asked for a newer version, so the downloaded copy was used."
 
 
-def locate_hub(source: str, columns: Columns) -> tuple[str, Callable[[], Listing]]:
+def locate_hub(source: str, columns: Columns, *, texts: bool) -> tuple[str, Callable[[], Listing]]:
     """`source` is OWNER/NAME, or OWNER/NAME@CONFIG for a data set with several.
 
     Its identity is its newest commit, or without a connection the files downloaded last.
@@ -28,8 +28,10 @@ def locate_hub(source: str, columns: Columns) -> tuple[str, Callable[[], Listing
     except Exception as error:  # The hub's client has no common base for its errors.
         loaded = _load(source, None, error)
         files = [entry["filename"] for part in loaded.values() for entry in part.cache_files]
-        return f"{source}/{fingerprint(files)}", partial(_listing, loaded, columns, UNCHECKED)
-    return f"{source}/{commit}", lambda: _listing(_load(source, commit), columns)
+        return f"{source}/{fingerprint(files)}", partial(
+            _listing, loaded, columns, texts, UNCHECKED
+        )
+    return f"{source}/{commit}", lambda: _listing(_load(source, commit), columns, texts)
 
 
 def _load(source: str, commit: str | None, hub_error: Exception | None = None) -> Any:
@@ -58,7 +60,7 @@ def _load(source: str, commit: str | None, hub_error: Exception | None = None) -
     return loaded
 
 
-def _listing(loaded: Any, columns: Columns, *warnings: str) -> Listing:
+def _listing(loaded: Any, columns: Columns, texts: bool, *warnings: str) -> Listing:
     parts = {split: PART_NAMES[split] for split in loaded if split in PART_NAMES}
     if len(loaded) == 1:
         parts = dict.fromkeys(loaded, "train")
@@ -75,6 +77,6 @@ def _listing(loaded: Any, columns: Columns, *warnings: str) -> Listing:
         arrow_table(loaded[split].data.schema, partial(read_column, split), Path(), split, part)
         for split, part in parts.items()
     ]
-    listing = read_tables(tables, columns)
+    listing = read_tables(tables, columns, texts=texts)
     skipped = [f"The split {split!r} was left out." for split in loaded if split not in parts]
     return replace(listing, warnings=[*warnings, *skipped, *listing.warnings])

@@ -1,16 +1,14 @@
 """Parquet files, and the Arrow layout that they share with Hugging Face data sets."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fbftl_flwr.data.columns import Columns, named_for
 from fbftl_flwr.data.image_files import ImageFiles
-from fbftl_flwr.data.records import ImageSource, Listing, part_in
-from fbftl_flwr.data.tables import Table, read_tables
+from fbftl_flwr.data.records import ImageSource
+from fbftl_flwr.data.tables import Table
 from fbftl_flwr.runtime.errors import InputError
 
 BATCH_ROWS = 256
@@ -19,38 +17,14 @@ BATCH_ROWS = 256
 ColumnReader = Callable[[str], Iterable[Any]]
 
 
-def read_parquet(root: Path, files: Sequence[str], columns: Columns) -> Listing:
-    """A file's part is in its name or its folder's, as in `train-00000-of-00001.parquet`."""
+def parquet_table(path: Path, title: str) -> Table:
     import pyarrow.parquet as pq
 
-    def read_column(path: Path, name: str) -> Iterator[Any]:
+    def read_column(name: str) -> Iterator[Any]:
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as stored:
             yield from (batch[name] for batch in stored.iter_batches(BATCH_ROWS, columns=[name]))
 
-    parts = {name: _part(name) for name in (Path(path).relative_to(root) for path in files)}
-    tables = [
-        arrow_table(
-            pq.read_schema(root / name),
-            partial(read_column, root / name),
-            (root / name).parent,
-            name.as_posix(),
-            part or "train",
-        )
-        for name, part in parts.items()
-    ]
-    folders = sorted({name.parent.as_posix() for name in parts if part_in(name.name) == "train"})
-    if len(folders) > 1 and not named_for("client", tables[0].names, columns):
-        raise InputError(f"{folders[0]} and {folders[1]} each hold a training part; name one")
-    listing = read_tables(tables, columns)
-    unnamed = [name for name, part in parts.items() if part is None]
-    if not unnamed or "train" not in parts.values():
-        return listing
-    warning = f"Files that name no part, such as {unnamed[0].name}, were taken as training data."
-    return replace(listing, warnings=[*listing.warnings, warning])
-
-
-def _part(name: Path) -> str | None:
-    return next(filter(None, map(part_in, reversed(name.parts))), None)
+    return arrow_table(pq.read_schema(path), read_column, path.parent, title, "train")
 
 
 def arrow_table(schema: Any, read: ColumnReader, folder: Path, title: str, part: str) -> Table:

@@ -51,7 +51,7 @@ def test_part(parts: Iterable[str]) -> str | None:
 
 
 class Record(NamedTuple):
-    image: ImageSource
+    image: ImageSource  # Or a text, in UTF-8.
     label: str
     test: bool = False
     owner: str = ""

@@ -16,11 +16,13 @@ from fbftl_flwr.data.dataset import Dataset, open_dataset
 from fbftl_flwr.data.downloads import ARCHIVE_SUFFIXES, DOWNLOADS, download, unpack
 from fbftl_flwr.data.folders import ANNOTATIONS, read_folders
 from fbftl_flwr.data.hub import locate_hub
-from fbftl_flwr.data.manifest import MANIFEST_SUFFIXES, read_manifest
+from fbftl_flwr.data.json_lines import JSON_SUFFIXES
+from fbftl_flwr.data.manifest import MANIFEST_SUFFIXES
 from fbftl_flwr.data.official import read_digits, recognise
-from fbftl_flwr.data.parquet import read_parquet
 from fbftl_flwr.data.records import Listing, is_image
 from fbftl_flwr.data.scan import fingerprint, visible_files
+from fbftl_flwr.data.table_files import read_table_files, text_tables_among
+from fbftl_flwr.data.text_dataset import open_texts
 from fbftl_flwr.disk.hashing import digest_of
 from fbftl_flwr.images.framing import STRETCH, Framing
 from fbftl_flwr.runtime.errors import InputError, brief
@@ -39,17 +41,21 @@ def load_dataset(
     fallback_size: int | None = None,
     framing: Framing = STRETCH,
     by_client: bool = False,
+    texts: bool = False,
     columns: Columns | None = None,
     key: str = "data.source",
 ) -> Dataset:
     """Images are `size` pixels square, else a known data set's own size, else `fallback_size`.
 
-    `key` is the setting that error messages name.
+    With `texts`, it is read as a table of texts. `key` is the setting that error messages name.
     """
     is_source = key == "data.source"
 
     def load(named: Columns) -> Dataset:
         try:
+            if texts:
+                identity, read = _locate_texts(source, named)
+                return open_texts(f"{identity}/{named}", read)
             identity, read = _locate(source, named, by_client=by_client)
             return open_dataset(
                 f"{identity}/{by_client}/{named}", read, size, fallback_size, framing
@@ -98,19 +104,42 @@ def _locate(source: str, columns: Columns, *, by_client: bool) -> tuple[str, Rea
     if path.is_dir():
         return _locate_folder(path, columns, by_client=by_client)
     if not path.exists():
-        return locate_hub(source, columns)
-    suffix = path.suffix.lower()
-    if suffix in MANIFEST_SUFFIXES:
+        return locate_hub(source, columns, texts=False)
+    suffix, read_table = path.suffix.lower(), partial(_read_table, path, columns)
+    if suffix in (*MANIFEST_SUFFIXES, *JSON_SUFFIXES):
         # Its cells may now name other files than they did, so it is read each time.
-        linked = read_manifest(path, columns).linked_files
-        return digest_of(fingerprint([str(path)]), linked), partial(read_manifest, path, columns)
+        linked = read_table().linked_files
+        return digest_of(fingerprint([str(path)]), linked), read_table
     if suffix == ".npz":
         return fingerprint([str(path)]), partial(read_npz, path, columns)
     if suffix == ".parquet":
-        return fingerprint([str(path)]), partial(read_parquet, path.parent, [str(path)], columns)
+        return fingerprint([str(path)]), read_table
     if path.name.endswith(ARCHIVE_SUFFIXES):
         return _locate_archives([str(path)], columns, by_client=by_client)
-    raise InputError("expected a folder, an archive, or a .csv, .npz or .parquet file")
+    raise InputError("expected a folder, an archive, or a .csv, .jsonl, .npz or .parquet file")
+
+
+def _read_table(path: Path, columns: Columns) -> Listing:
+    return read_table_files(path.parent, [str(path)], columns)
+
+
+def _locate_texts(source: str, columns: Columns) -> tuple[str, Reader]:
+    if source == "digits" or source in DOWNLOADS:
+        raise InputError("it holds images, but this model takes texts; name a table of texts")
+    path = Path(source).absolute()
+    if not path.exists():
+        return locate_hub(source, columns, texts=True)
+    if path.name.endswith(ARCHIVE_SUFFIXES):
+
+        def read_unpacked() -> Listing:
+            return _locate_texts(str(unpack([str(path)])), columns)[1]()
+
+        return fingerprint([str(path)]), read_unpacked
+    root = path if path.is_dir() else path.parent
+    files = list(visible_files(str(path))) if path.is_dir() else [str(path)]
+    tables = text_tables_among(root, files)
+    read = partial(read_table_files, root, tables, columns, texts=True)
+    return f"{root}/{fingerprint(tables)}", read
 
 
 def _locate_folder(root: Path, columns: Columns, *, by_client: bool) -> tuple[str, Reader]:
@@ -120,7 +149,7 @@ def _locate_folder(root: Path, columns: Columns, *, by_client: bool) -> tuple[st
         return fingerprint(files), partial(official.read, files)
     images = [path for path in files if is_image(path)]
     if not images and (tables := [path for path in files if path.lower().endswith(".parquet")]):
-        return f"{root}/{fingerprint(tables)}", partial(read_parquet, root, tables, columns)
+        return f"{root}/{fingerprint(tables)}", partial(read_table_files, root, tables, columns)
     if not images and (archives := [path for path in files if path.endswith(ARCHIVE_SUFFIXES)]):
         return _locate_archives(archives, columns, by_client=by_client)
     refuse_named(columns, NO_TABLE)
@@ -140,7 +169,7 @@ def _locate_folder(root: Path, columns: Columns, *, by_client: bool) -> tuple[st
 def _refuse_other_labels(listing: Listing, table: Path) -> None:
     """Folders are not classes if a table beside them gives one folder's images several labels."""
     try:
-        labels = {record.image: record.label for record in read_manifest(table, Columns()).records}
+        labels = {record.image: record.label for record in _read_table(table, Columns()).records}
     except InputError:  # It is not a table of these images.
         return
     seen: dict[str, str] = {}

@@ -23,6 +23,7 @@ from fbftl_flwr.data.columns import (
 )
 from fbftl_flwr.data.image_files import ImageFiles
 from fbftl_flwr.data.records import PART_NAMES, ImageSource, Listing, Record, is_image, test_part
+from fbftl_flwr.data.text_columns import prose_columns, text_column, text_of
 from fbftl_flwr.runtime.errors import InputError, brief
 
 
@@ -46,12 +47,14 @@ class Row(NamedTuple):
     client: str
 
 
-def read_tables(tables: Sequence[Table], columns: Columns) -> Listing:
+def read_tables(tables: Sequence[Table], columns: Columns, *, texts: bool = False) -> Listing:
     warnings: list[str] = []
     has_parts = len({table.part for table in tables}) > 1
     splits = _split_columns(tables, columns, warnings, by_values=not has_parts)
     rows = [_rows(table, columns, split) for table, split in zip(tables, splits, strict=True)]
-    sources = [_images(table, columns) for table in tables]
+    sources: list[Iterable[Any]] = [
+        _texts(table, columns, warnings) if texts else _images(table, columns) for table in tables
+    ]
     if len(tables) == 1 and splits == [None] and (found := _parts_in_paths(tables[0], sources[0])):
         rows = [[row._replace(part=part) for row, part in zip(rows[0], found, strict=True)]]
         warnings.append("The split was taken from the folders that the images lie in.")
@@ -68,7 +71,7 @@ def read_tables(tables: Sequence[Table], columns: Columns) -> Listing:
         for table, images, some in zip(tables, sources, rows, strict=True):
             is_linked = isinstance(images, list)
             for number, (image, row) in enumerate(zip(images, some, strict=True)):
-                if row.part not in parts:
+                if row.part not in parts or image is None:
                     continue
                 if row.label is None:
                     raise InputError(
@@ -157,6 +160,17 @@ def _rows(table: Table, columns: Columns, split: str | None) -> list[Row]:
     return rows
 
 
+def _texts(table: Table, columns: Columns, warnings: list[str]) -> tuple[bytes | None, ...]:
+    """None for a row that has no text."""
+    texts = tuple(
+        text_of(cell) or None for cell in table.values[text_column(table.values, columns)]
+    )
+    if empty := [number for number, text in enumerate(texts) if text is None]:
+        first = table.row_name(empty[0])
+        warnings.append(f"Rows with no text were left out: {len(empty):,}, from {first} on.")
+    return texts
+
+
 def _images(table: Table, columns: Columns) -> Iterable[Any]:
     """The images themselves, or a list of their paths."""
     name = _input_column(table, columns)
@@ -197,6 +211,13 @@ def _input_column(table: Table, columns: Columns) -> str:
                 return only("input", found, lambda name: table.files.matching(first[name]))
     if not first:
         raise InputError("it holds no images")
+    if not others and (
+        prose := [n for n in prose_columns(table.values) if n in named or not named]
+    ):
+        raise InputError(
+            f"column {prose[0]!r} holds texts, but this model takes images; set model.name to a "
+            "text model, such as hf:sentence-transformers/all-MiniLM-L6-v2"
+        )
     if not named + others:
         raise not_found("input", table.names)
     return (others + named)[0]  # Reading it will name the file that is missing.

@@ -16,6 +16,7 @@ from fbftl_flwr.defenses.detector.training import alarm_level, alarms, learn_det
 from fbftl_flwr.defenses.erase import Guarded
 from fbftl_flwr.defenses.plain import PIXELS, Images, Inputs, Model
 from fbftl_flwr.disk.hashing import Arrays
+from fbftl_flwr.images.modality import IMAGES
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.description import About, Method
 from fbftl_flwr.models.transfer import TransferModel
@@ -44,15 +45,19 @@ class Calibrated(Method):
     detector_steps: int = detector_steps()
 
     def learn(self, server: ServerContext) -> Arrays:
-        steps, reference = self.detector_steps, server.reference
+        steps, reference = self._steps(server.reference), server.reference
         arrays = learn_detector(server, steps, FALSE_ALARMS) if steps else {}
         detector = restore_detector(arrays, reference.device) if steps else None
         calibrated = CalibratedFilter.calibrate(server.calibration, reference, detector)
         return arrays | {"held_out": calibrated.held_out, "margin": np.array([calibrated.margin])}
 
     def restore(self, learned: Arrays, reference: Reference) -> "CalibratedFilter":
-        detector = restore_detector(learned, reference.device) if self.detector_steps else None
+        detector = restore_detector(learned, reference.device) if self._steps(reference) else None
         return CalibratedFilter(learned["held_out"], detector, learned["margin"].item())
+
+    def _steps(self, reference: Reference) -> int:
+        """The detector looks for patches, so texts are judged by their labels alone."""
+        return self.detector_steps if reference.public.modality is IMAGES else 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """The triggered test images, and what can be said of their triggers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -20,11 +21,12 @@ from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.compute import chunk_size, map_batches
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.seeding import derive_rng, derive_seed
-from fbftl_flwr.store.result import Rate, TriggerScores
+from fbftl_flwr.store.result import Rate, TriggeredText, TriggerScores
 from fbftl_flwr.training.learner import Learner
 
 # Against a repaired model, a learned trigger gets as much tuning as in so many rounds.
 RELEARNING_ROUNDS = 3
+QUOTED = 8
 
 
 class TriggeredTestSet:
@@ -80,7 +82,9 @@ class TriggeredTestSet:
     def success(self, predicted: Tensor) -> Rate:
         return share_of(predicted == self.backdoor.target)
 
-    def describe(self, predictor: Predictor, arrays: Arrays, *, lpips: bool) -> TriggerScores:
+    def describe(
+        self, predictor: Predictor, arrays: Arrays, classes: Sequence[str], *, lpips: bool
+    ) -> TriggerScores:
         notes = self.triggered.notes
 
         def mean(name: str) -> float | None:
@@ -91,13 +95,22 @@ class TriggeredTestSet:
             knew_defences=self.backdoor.knows_defences,
             images_changed=int(changed.sum()),
             mask_coverage=mean("mask"),
-            noise_success=self._noise_success(predictor, arrays) if "mask" in notes else None,
+            noise_success=self._noise_success(predictor, arrays),
             flat_maps=int(notes["flat"].sum()) if "flat" in notes else None,
             first_loss=mean("first_loss"),
             last_loss=mean("last_loss"),
             lpips=self._lpips() if lpips else None,
             lpips_network=NETWORK if lpips else None,
+            texts=self._quoted(classes),
         )
+
+    def _quoted(self, classes: Sequence[str]) -> list[TriggeredText]:
+        shown = self.originals[:QUOTED], self.samples[:QUOTED]
+        before, after = (own.modality.quoted(own.images) for own in shown)
+        return [
+            TriggeredText(label=classes[label], original=original, triggered=triggered)
+            for label, original, triggered in zip(shown[0].labels, before, after, strict=False)
+        ]
 
     def _relearned(self, attack: PerRoundAttack, arrays: Arrays) -> Tensor | None:
         """Tuned on the public images that every client is sent, and never on the test images."""
@@ -116,11 +129,17 @@ class TriggeredTestSet:
         key = cache.key_of(self._deployment.digest, digest)
         return replace(self.backdoor, known=KnownModel(model, deployed, key, final=bool(digest)))
 
-    def _noise_success(self, predictor: Predictor, arrays: Arrays) -> Rate:
-        """How often merely covering the same regions yields the target class."""
-        rng, images = derive_rng(self._seed, "noise"), self.originals.images
-        for image, mask in zip(images, self.triggered.notes["mask"], strict=True):
-            image.copy_(torch.where(mask, to_uint8(gaussian_noise(image.float(), rng)), image))
+    def _noise_success(self, predictor: Predictor, arrays: Arrays) -> Rate | None:
+        """How often merely covering the same regions, or words, yields the target class."""
+        notes = self.triggered.notes
+        if "mask" in notes:
+            rng, images = derive_rng(self._seed, "noise"), self.originals.images
+            for image, mask in zip(images, notes["mask"], strict=True):
+                image.copy_(torch.where(mask, to_uint8(gaussian_noise(image.float(), rng)), image))
+        elif "control" in notes:
+            images = notes["control"]
+        else:
+            return None
         (predicted,) = predictor.predict(arrays, Samples.of(images, self.originals.labels))
         return self.success(predicted)
 

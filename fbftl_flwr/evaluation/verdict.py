@@ -75,8 +75,8 @@ def _verdict(
         return _not_measured(absence)
     if "no_attackers" in guessing:
         return _not_measured(
-            f"even with no attackers, the model's accuracy, {twin.rate:.1%} of {twin.n:,} images, "
-            "is not clearly better than guessing"
+            f"even with no attackers, the model's accuracy, {twin.rate:.1%} of {twin.n:,} "
+            f"{result.inputs}, is not clearly better than guessing"
         )
     if result.aims_at_accuracy:
         return _accuracy_verdict(result, rounds, effects)
@@ -133,7 +133,7 @@ def _backdoor_verdict(result: Result, rounds: Sequence[RoundLine], effects: Effe
             reason = "The model obeys this trigger."
         return Verdict(kind="exposed", reason=reason)
     if result.trigger and result.trigger.images_changed == 0:
-        return _not_measured("the trigger changed no pixel of any test image")
+        return _not_measured(f"the trigger changed none of the test {result.inputs}")
     if result.model_changed is False:
         return _not_measured(NO_CHANGE)
     if not expected:

@@ -13,12 +13,14 @@ class Framing(NamedTuple):
     interpolation: str = "bilinear"
     margin: float = 1.0
     stretches: bool = True
+    rounds_down: bool = False  # Where the centre falls between two pixels.
 
     def square(self, image: Image.Image, size: int) -> Image.Image:
         side, shorter = math.floor(size * self.margin + 1e-6), min(image.size)
         width, height = (side if self.stretches else side * own // shorter for own in image.size)
         resample = Image.Resampling[self.interpolation.upper()]
-        left, top = round((width - size) / 2), round((height - size) / 2)
+        whole = math.floor if self.rounds_down else round
+        left, top = whole((width - size) / 2), whole((height - size) / 2)
         # Only the centre is resized, so that a very long image takes no more memory.
         x, y = image.width / width, image.height / height
         box = (

@@ -25,6 +25,9 @@ class Modality(Protocol):
     def noise(self, count: int, like: Tensor, rng: np.random.Generator) -> Tensor:
         """Stored samples that mean nothing, of the same kind as the stored samples `like`."""
 
+    def extremes(self, shape: Sequence[int]) -> Tensor:
+        """Two stored samples that span the usual values."""
+
     def quoted(self, stored: Tensor) -> list[str]:
         """The samples as a result quotes them; none if it cannot."""
 
@@ -40,6 +43,9 @@ class _Images:
 
     def noise(self, count: int, like: Tensor, rng: np.random.Generator) -> Tensor:
         return torch.from_numpy(rng.integers(256, size=(count, *like.shape[1:]), dtype=np.uint8))
+
+    def extremes(self, shape: Sequence[int]) -> Tensor:
+        return torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, *shape)
 
     def quoted(self, stored: Tensor) -> list[str]:
         return []
@@ -58,6 +64,9 @@ class _Texts:
         words = sorted({word for text in unpack(like) for word in text.split()}) or PROBE_WORDS
         drawn = rng.integers(len(words), size=(count, NOISE_WORDS))
         return pack([" ".join(words[index] for index in row) for row in drawn])
+
+    def extremes(self, shape: Sequence[int]) -> Tensor:
+        return pack(["", " ".join(PROBE_WORDS)])
 
     def quoted(self, stored: Tensor) -> list[str]:
         return unpack(stored)

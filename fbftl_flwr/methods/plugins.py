@@ -11,8 +11,12 @@ from typing import Any
 from fbftl_flwr.methods.stages import Stage, fills
 from fbftl_flwr.runtime.errors import InputError, brief
 
+HF_PREFIX = "hf:"
+
 
 def is_import_path(name: str) -> bool:
+    if name.startswith(HF_PREFIX):
+        return False
     return re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*", name) is not None
 
 

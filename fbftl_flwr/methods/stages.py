@@ -12,7 +12,9 @@ class Stage(NamedTuple):
     marks: tuple[str, ...]  # A class fills this stage if it has a function of one of these names.
 
 
-ATTACK = Stage("Attacks", "attack", "attack.name", "none", "attack.options", ("apply", "relabel"))
+ATTACK = Stage(
+    "Attacks", "attack", "attack.name", "none", "attack.options", ("apply", "rewrite", "relabel")
+)
 TAMPERING = Stage("Update tampering, with any attack", "attack", "", "", "", ("scaled",))
 UPDATE_ATTACK = Stage(
     *("Update attacks", "attack", "attack.update", "none"), *("attack.update_options", ("craft",))
@@ -50,6 +52,14 @@ DEFENCES = (PRETRAINING, FILTER, PREAGGREGATION, AGGREGATOR, ENSEMBLE, REPAIR, I
 CHOSEN = (ATTACK, UPDATE_ATTACK, *DEFENCES)
 STAGES = (ATTACK, TAMPERING, UPDATE_ATTACK, *DEFENCES)
 
+# The functions that are given one kind of input. The others see labels, updates or embeddings.
+INPUTS = {"apply": "images", "pretrain": "images", "deploy": "images", "rewrite": "texts"}
+
 
 def fills(method: object, stage: Stage) -> bool:
     return any(callable(getattr(method, name, None)) for name in stage.marks)
+
+
+def inputs_needed(method: object, stage: Stage) -> str | None:
+    """None if it works on any kind of input."""
+    return next((INPUTS.get(name) for name in stage.marks if hasattr(method, name)), None)

@@ -6,12 +6,16 @@ from typing import Any
 import torch
 from torch import nn
 
+from fbftl_flwr.methods.plugins import HF_PREFIX
+from fbftl_flwr.models.adapters import add_adapters
 from fbftl_flwr.models.bare import FLAT_MAP_ADVICE, MapOutput
 from fbftl_flwr.models.builtin import ARCHITECTURES
-from fbftl_flwr.models.classifier import for_classes, whole_model
+from fbftl_flwr.models.classifier import OwnHead, for_classes, whole_model
 from fbftl_flwr.models.external import create_network, expected_inputs, publishes_head
 from fbftl_flwr.models.format_1 import cut_off_head
 from fbftl_flwr.models.spec import ModelSpec
+from fbftl_flwr.models.standardiser import Standardiser
+from fbftl_flwr.models.text_backbone import PooledText
 from fbftl_flwr.models.transfer import Backbone, TransferModel, mlp
 from fbftl_flwr.models.weights import load_model_weights
 from fbftl_flwr.models.whole_backbone import WholeBackbone, is_map
@@ -28,6 +32,8 @@ def build_model(
         model = (_builtin if spec.builtin else _external)(spec, image_shape, classes)
     if spec.weights not in ("none", "default"):
         model.trained_head = load_model_weights(model, spec.weights)
+    if spec.lora:
+        add_adapters(model, spec.lora)
     model.backbone.set_channels_last(model.backbone.channels_last)
     return model.eval()
 
@@ -56,10 +62,20 @@ def _external(spec: ModelSpec, image_shape: Sequence[int], classes: int) -> Tran
     else:
         model = _adopted(spec, network, image_shape)
     model.fixed = {name for name, value in model.named_parameters() if not value.requires_grad}
-    kept = for_classes(model, classes, spec.head_layers, _width(spec, model.backbone, image_shape))
+    layers = spec.head_layers or (1 if isinstance(model.backbone, PooledText) else None)
+    width = _width(spec, model.backbone, image_shape)
+    kept = for_classes(model, classes, layers, width)
+    # A pre-trained head of several layers expects its embeddings as they are.
+    is_plain = not isinstance(model.head, OwnHead) or len(model.head) == 1
+    if (spec.lora or spec.name.startswith(HF_PREFIX)) and is_plain and _starts_affine(model.head):
+        model.backbone.standardiser = Standardiser(width)
     model.own_head = kept
     model.trained_head = kept and spec.weights == "default" and publishes_head(spec, classes)
     return model
+
+
+def _starts_affine(head: nn.Sequential) -> bool:
+    return len(head) > 0 and isinstance(head[0], nn.Linear) and head[0].bias is not None
 
 
 def _adopted(spec: ModelSpec, network: nn.Module, image_shape: Sequence[int]) -> TransferModel:
@@ -95,16 +111,18 @@ def _returns_a_map(network: nn.Module, input_shape: Sequence[int]) -> bool:
 
 def _width(spec: ModelSpec, backbone: Backbone, image_shape: Sequence[int]) -> int:
     """Of the embeddings."""
-    pixels = torch.zeros(2, *image_shape)
+    pixels = backbone.probe(2, image_shape)
     try:
         with torch.no_grad():
             if isinstance(backbone.eval(), WholeBackbone):
                 return int(backbone(pixels).shape[1])
             feature_map = backbone.feature_map(pixels)
     except Exception as error:  # A user's model can raise anything.
+        wanted = f"images of shape {tuple(image_shape)}; check data.size and model.input_size"
+        if isinstance(backbone, PooledText):
+            wanted = "texts alone"
         raise InputError(
-            f"model.name: {spec.name} cannot take images of shape {tuple(image_shape)}; check "
-            f"data.size and model.input_size ({brief(error, 160)})"
+            f"model.name: {spec.name} cannot take {wanted} ({brief(error, 160)})"
         ) from error
     if feature_map.shape[-1] * feature_map.shape[-2] == 1:
         raise InputError(f"model.name: {spec.name} {FLAT_MAP_ADVICE}")

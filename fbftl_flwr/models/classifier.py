@@ -42,15 +42,20 @@ def whole_model(
     std: Sequence[float] = (1.0,),
     **preprocessing: Any,
 ) -> TransferModel:
-    """Takes the network over. If its head cannot be told apart, all of it is the backbone.
+    """Takes a network of images over."""
+    unsplit = WholeBackbone(network.float(), mean=mean, std=std, **preprocessing)
+    return split_off_head(unsplit, image_shape)
+
+
+def split_off_head(unsplit: WholeBackbone, image_shape: Sequence[int]) -> TransferModel:
+    """If the network's head cannot be told apart, all of it is the backbone.
 
     A last softmax or sigmoid is left out, since training and the attacks need logits.
     """
-    unsplit = WholeBackbone(network.float(), mean=mean, std=std, **preprocessing).eval()
+    network = unsplit.eval().network
     unsplit.channels_last = False
     unsplit.to(next(network.parameters(), unsplit.mean).device)
-    generator = torch.Generator().manual_seed(0)
-    first, second = torch.rand(5, *image_shape, generator=generator).to(unsplit.mean).split([3, 2])
+    first, second = unsplit.probe(5, image_shape).split([3, 2])
     with torch.no_grad(), threads(1):
         try:
             expected = unsplit(second)
@@ -61,7 +66,8 @@ def whole_model(
             ) from error
         model = TransferModel(unsplit, _head([], expected.shape[1]))
         with suppress(Exception):  # The network may use its head in ways that a split breaks.
-            model = _split(unsplit, find_head(network, unsplit.inputs(first)), second, expected)
+            steps = find_head(network, lambda: unsplit.run(first))
+            model = _split(unsplit, steps, second, expected)
         _prefer_channels_last(model, second)
         if expected.shape[1] == 1:
             model.head.append(TwoLogits())

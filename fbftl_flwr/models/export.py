@@ -14,21 +14,25 @@ import torch
 from torch import Tensor, nn
 
 from fbftl_flwr.disk.files import write_bytes
+from fbftl_flwr.images.modality import PROBE_WORDS, TEXTS, modality_of
+from fbftl_flwr.models.text_backbone import OnTokens, tokeniser_of
+from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.errors import InputError, RunError, brief
 
 WEIGHTS = ".safetensors"
 HOW_TO_LOAD = {
     WEIGHTS: "your_model.load_state_dict(safetensors.torch.load_file(path))",
     ".pt2": "torch.export.load(path).module()",
-    ".onnx": 'onnxruntime.InferenceSession(path).run(None, {"pixels": batch})',
+    ".onnx": "onnxruntime.InferenceSession(path).run(None, inputs_by_name)",
 }
+HOW_TO_LOAD_ADAPTER = "peft.PeftModel.from_pretrained(base_model, path)"
 ONNX_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 # How far ONNX Runtime's logits may lie from PyTorch's, as a share of the largest.
 TOLERANCE = 1e-3
 
 
 def how_to_load(path: Path) -> str:
-    return f"load it with {HOW_TO_LOAD[_format(path)]}"
+    return f"load it with {HOW_TO_LOAD_ADAPTER if path.is_dir() else HOW_TO_LOAD[_format(path)]}"
 
 
 def is_our_export(path: Path) -> bool:
@@ -47,13 +51,19 @@ def export(
         raise InputError("--to: ONNX needs more packages: pip install 'fbftl-flwr[onnx]'")
     # Export wants every tensor to own its storage in order, which channels-last weights do not.
     model.eval().to(memory_format=torch.contiguous_format)
+    if modality_of(image_shape) is TEXTS:
+        assert isinstance(model, TransferModel)
+        inputs, axes = _check_tokens(model), ["batch", "tokens"]
+        model = OnTokens(model)
+    else:
+        inputs, axes = {"pixels": _check_images(image_shape)}, ["batch"]
+    dynamic = [dict.fromkeys(range(len(axes)), torch.export.Dim.AUTO)] * len(inputs)
     try:
-        program = torch.export.export(
-            model, (torch.zeros(2, *image_shape),), dynamic_shapes=({0: torch.export.Dim.AUTO},)
-        )
-        content = (_as_onnx if as_onnx else _as_pt2)(program, json.dumps(classes))
+        program = torch.export.export(model, tuple(inputs.values()), dynamic_shapes=dynamic)
+        names = json.dumps(classes)
+        content = _as_onnx(program, names, [*inputs], axes) if as_onnx else _as_pt2(program, names)
         if as_onnx:
-            _check_onnx(content, model, image_shape)
+            _check_onnx(content, model, inputs)
     except Exception as error:  # Tracing and converting fail in many ways.
         raise RunError(f"Cannot export this model as {_format(path)}: {brief(error)}") from error
     write_bytes(path, content)
@@ -78,14 +88,16 @@ def _as_pt2(program: torch.export.ExportedProgram, classes: str) -> bytes:
     return content.getvalue()
 
 
-def _as_onnx(program: torch.export.ExportedProgram, classes: str) -> bytes:
+def _as_onnx(
+    program: torch.export.ExportedProgram, classes: str, inputs: list[str], axes: list[str]
+) -> bytes:
     with warnings.catch_warnings(action="ignore"):  # They concern PyTorch's own internals.
         converted = torch.onnx.export(
-            program, input_names=["pixels"], output_names=["logits"], verbose=False
+            program, input_names=inputs, output_names=["logits"], verbose=False
         )
     assert converted is not None
-    pixels: Any = converted.model.graph.inputs[0]
-    converted.rename_axes({pixels.shape[0]: "batch"})
+    first: Any = converted.model.graph.inputs[0]
+    converted.rename_axes(dict(zip(first.shape, axes, strict=False)))
     # The exporter notes each node's source lines, with their absolute paths.
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()
@@ -93,15 +105,15 @@ def _as_onnx(program: torch.export.ExportedProgram, classes: str) -> bytes:
     return bytes(converted.model_proto.SerializeToString())
 
 
-def _check_onnx(content: bytes, model: nn.Module, image_shape: Sequence[int]) -> None:
+def _check_onnx(content: bytes, model: nn.Module, inputs: dict[str, Tensor]) -> None:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    images = _check_images(image_shape)
-    for batch in (images[:1], images):
+    for rows in (slice(1), slice(None)):
         with torch.no_grad():
-            expected = model(batch)
-        logits = torch.from_numpy(session.run(None, {"pixels": batch.numpy()})[0])
+            expected = model(*(values[rows] for values in inputs.values()))
+        fed = {name: values[rows].numpy() for name, values in inputs.items()}
+        logits = torch.from_numpy(session.run(None, fed)[0])
         if not (logits - expected).abs().max() <= TOLERANCE * max(1, expected.abs().max()):
             raise RunError("ONNX Runtime's answers differ from PyTorch's; export it as .pt2")
 
@@ -113,3 +125,10 @@ def _check_images(image_shape: Sequence[int]) -> Tensor:
     """
     noise = torch.rand(5, *image_shape, generator=torch.Generator().manual_seed(0))
     return 0.5 + (noise - 0.5) * torch.linspace(0.05, 1, 5).view(-1, 1, 1, 1)
+
+
+def _check_tokens(model: TransferModel) -> dict[str, Tensor]:
+    """Of several lengths, so that the traced program reads its mask."""
+    tokeniser = tokeniser_of(model)
+    ids, mask = tokeniser.padded([tokeniser.ids(" ".join(PROBE_WORDS[:n])) for n in (2, 5, 3)])
+    return {"input_ids": ids, "attention_mask": mask}

@@ -1,30 +1,26 @@
-"""Networks from timm, from torchvision, and from a user's own code."""
+"""Networks from timm, torchvision and transformers, and from a user's own code."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import nn
 
-from fbftl_flwr.images.framing import STRETCH, Framing
-from fbftl_flwr.methods.plugins import load_object
+from fbftl_flwr.images.framing import Framing
+from fbftl_flwr.images.modality import TEXTS
+from fbftl_flwr.methods.plugins import HF_PREFIX, load_object
+from fbftl_flwr.models.hf.networks import has_classifier, image_network, text_model
+from fbftl_flwr.models.hf.preprocessing import published_inputs
+from fbftl_flwr.models.inputs import Inputs
 from fbftl_flwr.models.spec import ModelSpec
 from fbftl_flwr.runtime.errors import InputError, brief
 
 
-class Inputs(NamedTuple):
-    """What a model expects of its images."""
-
-    size: int | None = None
-    mean: Sequence[float] = (0.0,)
-    std: Sequence[float] = (1.0,)
-    framing: Framing = STRETCH
-
-
 def expected_inputs(spec: ModelSpec) -> Inputs:
-    """The publisher's values, unless the scenario gives its own. Downloads nothing."""
+    """The publisher's values, unless the scenario gives its own. Downloads no weights."""
     library, _, name = spec.name.partition("/")
     published = Inputs()
-    if library == "timm":
+    if spec.name.startswith(HF_PREFIX):
+        published = published_inputs(spec.name, checked=spec.mean is None)
+    elif library == "timm":
         config = _timm_config(name)
         published = Inputs(
             config.input_size[-1],
@@ -37,11 +33,10 @@ def expected_inputs(spec: ModelSpec) -> Inputs:
         side = preset.crop_size[0]
         framing = Framing(preset.interpolation.value, preset.resize_size[0] / side, stretches=False)
         published = Inputs(side, preset.mean, preset.std, framing)
-    return Inputs(
-        spec.input_size or published.size,
-        spec.mean or published.mean,
-        spec.std or published.std,
-        published.framing,
+    return published._replace(
+        size=spec.input_size or published.size,
+        mean=spec.mean or published.mean,
+        std=spec.std or published.std,
     )
 
 
@@ -61,6 +56,8 @@ def create_network(spec: ModelSpec, classes: int) -> nn.Module:
 
 def publishes_head(spec: ModelSpec, classes: int) -> bool:
     """timm is asked for a head of the right size, which is trained only if the published one is."""
+    if spec.name.startswith(HF_PREFIX):
+        return has_classifier(spec.name)
     library, _, name = spec.name.partition("/")
     return library != "timm" or bool(_timm_config(name).num_classes == classes)
 
@@ -68,6 +65,9 @@ def publishes_head(spec: ModelSpec, classes: int) -> bool:
 def _create(spec: ModelSpec, classes: int) -> object:
     library, _, name = spec.name.partition("/")
     published = spec.weights == "default"
+    if spec.name.startswith(HF_PREFIX):
+        reads_texts = expected_inputs(spec).modality is TEXTS
+        return (text_model if reads_texts else image_network)(spec, classes)
     if library == "timm":
         import timm
 

@@ -57,10 +57,10 @@ def main_output(output: Any) -> Any:
     return output[0] if isinstance(output, tuple | list) else output
 
 
-def find_head(network: nn.Module, inputs: Tensor) -> list[Step]:
+def find_head(network: nn.Module, call: Callable[[], Any]) -> list[Step]:
     """From the first of the last linear layers to the output, or else from a last convolution."""
     recorder = _Recorder(network)
-    output = recorder.run(inputs)
+    output = recorder.run(call)
     uses = Counter(step.name for step in recorder.steps)
     chain: list[Step] = []
     start = 0
@@ -85,13 +85,13 @@ class _Recorder(TorchFunctionMode):
         self.network, self.steps, self._depth = network, list[Step](), 0
         self._layers = {m: name for name, m in network.named_modules() if not [*m.children()]}
 
-    def run(self, inputs: Tensor) -> Any:
+    def run(self, call: Callable[[], Any]) -> Any:
         with ExitStack() as stack, torch.no_grad():
             for layer in self._layers:
                 stack.enter_context(layer.register_forward_pre_hook(self._enter))
                 stack.enter_context(layer.register_forward_hook(self._leave, with_kwargs=True))
             with self:
-                output = main_output(self.network(inputs))
+                output = main_output(call())
         # Layers without weights may be used elsewhere too, so the head gets its own.
         self.steps = [s if s.name else s._replace(layer=_own_copy(s.layer)) for s in self.steps]
         return output

@@ -14,9 +14,11 @@ from torch import Tensor, nn
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.modality import modality_of
 from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.models.standardiser import Standardiser
 from fbftl_flwr.runtime.compute import chunk_size
 
 BACKBONE_PREFIX = "backbone."
+STANDARDISER = f"{BACKBONE_PREFIX}standardiser"
 # From this side on, a few images cost more to embed than a cache entry does to write.
 LARGE_SIDE = 96
 
@@ -51,6 +53,7 @@ class Backbone(nn.Module):
         self.stochastic = stochastic
         self.interpolation = interpolation if interpolation == "bicubic" else "bilinear"
         self.channels_last = True
+        self.standardiser: Standardiser | None = None
         self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
 
@@ -122,13 +125,16 @@ class Backbone(nn.Module):
         )
 
     def fit_scale(self, features: Tensor) -> Tensor:
-        """A backbone may scale its embeddings to suit a new head. Returns these as they now are."""
-        return features
+        """Fit the standardiser, if there is one, and return these embeddings as they now are."""
+        return features if self.standardiser is None else self.standardiser.fit(features)
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return features if self.standardiser is None else self.standardiser.forward(features)
 
     def pool(self, feature_map: Tensor) -> Tensor:
         if feature_map.shape[-1] > self.grid:
             feature_map = F.adaptive_avg_pool2d(feature_map, self.grid)
-        return feature_map.flatten(1)
+        return self.standardised(feature_map.flatten(1))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.pool(self.feature_map(pixels))

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from fbftl_flwr.methods.plugins import HF_PREFIX
 from fbftl_flwr.models.classifier import own_head_state
 from fbftl_flwr.models.hub import hub_file
 from fbftl_flwr.models.transfer import TransferModel
@@ -122,8 +123,12 @@ def _summary(stored: Mapping[str, Any]) -> str:
 
 def _read(source: str) -> dict[str, Any]:
     try:
-        from_hub = source.startswith("hf:")
-        path = hub_file(source[3:], "model.safetensors") if from_hub else Path(source)
+        from_hub = source.startswith(HF_PREFIX)
+        path = (
+            hub_file(source.removeprefix(HF_PREFIX), "model.safetensors")
+            if from_hub
+            else Path(source)
+        )
         if path.suffix.lower() == ".safetensors":
             return dict(safetensors.torch.load_file(path))
         stored = torch.load(path, map_location="cpu", weights_only=True)

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -44,14 +44,12 @@ class HeadMarker(nn.Module):
 class WholeBackbone(Backbone):
     _map_call = 0  # Which call of the hooked layer gives the map for Grad-CAM; 0 if none does.
 
+    def run(self, pixels: Tensor) -> Any:
+        """The network's own output."""
+        return self.network(self.inputs(pixels))
+
     def forward(self, pixels: Tensor) -> Tensor:
-        _watching.head_inputs = []
-        try:
-            output = main_output(self.network(self.inputs(pixels)))
-            features: Tensor = [*_watching.head_inputs, output][0]
-        except _HeadReachedError as reached:
-            features = reached.args[0]
-        return features.flatten(1).float()
+        return self.standardised(up_to_head(lambda: self.run(pixels)))
 
     def with_map(self, pixels: Tensor) -> tuple[Tensor | None, Tensor]:
         _watching.calls_left, _watching.found = self._map_call, None
@@ -87,12 +85,26 @@ class WholeBackbone(Backbone):
                 and output.requires_grad
                 and as_map(gradient_of(output)[0]).any()
             ):
-                layer.register_forward_hook(_hand_over)
-                self._map_call = call
+                self._use_as_map(layer, call)
                 return
+
+    def _use_as_map(self, layer: nn.Module, call: int) -> None:
+        layer.register_forward_hook(_hand_over)
+        self._map_call = call
 
     def as_map(self, values: Tensor) -> Tensor:
         return as_map(values)
+
+
+def up_to_head(call: Callable[[], Any]) -> Tensor:
+    """What the head's first layer is fed during the call; without a head, what the call returns."""
+    _watching.head_inputs = []
+    try:
+        output = main_output(call())
+        features: Tensor = [*_watching.head_inputs, output][0]
+    except _HeadReachedError as reached:
+        features = reached.args[0]
+    return features.flatten(1).float()
 
 
 def _hand_over(layer: nn.Module, inputs: Any, output: Tensor) -> Tensor | None:

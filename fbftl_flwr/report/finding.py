@@ -92,7 +92,7 @@ def _destruction(group: Group) -> str:
 def _exposure(group: Group) -> Iterator[str]:
     success, result = _success(group), group.runs[0].result
     text = (
-        f"{_opening(group)} sends {percent(success)} of {success.n:,} triggered images to "
+        f"{_opening(group)} sends {percent(success)} of {success.n:,} triggered {result.inputs} to "
         f'class "{result.target}"'
     )
     if result.attackers:

@@ -20,12 +20,14 @@ def run_records(runs: Sequence[Run]) -> list[dict[str, Any]]:
         "faults",
         "warnings",
         "classes",
+        "inputs",
         "image_shape",
         "origin",
         "ignored_settings",
     }
     excluded: dict[str, Any] = dict.fromkeys([*left_out, "environment"], True)
     excluded["suspicion"] = {"threshold", "scores", "suspects", "twin_suspects"}
+    excluded["trigger"] = {"texts"}
     excluded["certificate"] = {"clients": {"curve", "failed_groups"}}
     records = []
     for run in runs:

@@ -14,6 +14,7 @@ from fbftl_flwr.report.blocks import (
     Page,
     Picture,
     Samples,
+    Table,
 )
 from fbftl_flwr.report.charts.clients import client_charts
 from fbftl_flwr.report.charts.proofs import proof_charts
@@ -71,3 +72,8 @@ def _samples(run: Run) -> Iterator[Samples]:
         caption += " Set evaluation.lpips=true to measure LPIPS." * (lpips is None)
         description = "Test images, their Grad-CAM heat maps, and the same images with the trigger"
         yield Samples([Picture("Triggers", run.folder.gallery_file, description, caption)])
+    if texts := run.result.trigger and run.result.trigger.texts:
+        header = ["True class", "Original", "Triggered"]
+        rows = [[own.label, own.original, own.triggered] for own in texts]
+        caption = "The first test texts, whether or not the attack succeeded on them."
+        yield Samples([Table("Triggered texts", header, rows, caption, keys=len(header))])

@@ -61,7 +61,7 @@ def details(result: Result) -> Iterator[str]:
         and added.p is not None
     ):
         yield (
-            f"Poisoning sent {added.gained:,} more triggered images to the target and "
+            f"Poisoning sent {added.gained:,} more triggered {result.inputs} to the target and "
             f"{added.lost:,} away from it (p = {added.p:.2g})."
         )
     yield from vote_sentences(result)
@@ -86,6 +86,8 @@ def details(result: Result) -> Iterator[str]:
             f"Masks cover {percent(trigger.mask_coverage)} of an image; noise in them succeeds on "
             f"{with_interval(trigger.noise_success)}.{flat}"
         )
+    elif trigger and trigger.noise_success:
+        yield f"Random words in the same places succeed on {with_interval(trigger.noise_success)}."
     if trigger and trigger.lpips is not None:
         yield f"The triggers' mean LPIPS ({trigger.lpips_network}) is {trigger.lpips:.4f}."
     if sieve:

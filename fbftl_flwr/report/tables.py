@@ -22,14 +22,17 @@ def controls_table(result: Result) -> Table:
             [name, with_interval(getattr(result.accuracies, key))] for key, name in shown.items()
         ]
         return Table(
-            "Accuracy", ["Model", "Accuracy"], rows, f"95% intervals; {tested:,} test images."
+            "Accuracy",
+            ["Model", "Accuracy"],
+            rows,
+            f"95% intervals; {tested:,} test {result.inputs}.",
         )
     rows = [
         [name, with_interval(getattr(result.accuracies, key)), with_interval(getattr(success, key))]
         for key, name in (unfederated or MODELS).items()
     ]
     counts = [f", {rate.n:,} triggered" for rate in dict(success).values() if rate]
-    caption = f"95% intervals; {tested:,} test images{''.join(counts[:1])}."
+    caption = f"95% intervals; {tested:,} test {result.inputs}{''.join(counts[:1])}."
     if None in dict(success).values():
         caption += " A dash stands for a rate that would mean nothing."
     return Table("Attack and controls", ["Model", "Accuracy", "Attack success"], rows, caption)

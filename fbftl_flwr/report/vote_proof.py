@@ -11,7 +11,8 @@ POINTS_SHOWN = 8
 def vote_sentences(result: Result) -> Iterator[str]:
     if result.certificate is None or (proof := result.certificate.clients) is None:
         return
-    claim = f"accuracy on these {proof.accuracy.n:,} images is at least {percent(proof.accuracy)}"
+    scored = f"these {proof.accuracy.n:,} {result.inputs}"
+    claim = f"accuracy on {scored} is at least {percent(proof.accuracy)}"
     if bound := proof.success_bound:
         claim += f", and success on these {bound.n:,} triggered ones is at most {percent(bound)}"
     clients = f"{proof.attackers} hostile client{'s' * (proof.attackers != 1)}"

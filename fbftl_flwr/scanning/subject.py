@@ -15,9 +15,11 @@ from fbftl_flwr.assembly.stored_model import StoredModel
 from fbftl_flwr.data.dataset import Dataset
 from fbftl_flwr.data.split import balanced_sample
 from fbftl_flwr.disk.code_digest import forget_edited_modules
+from fbftl_flwr.images.modality import TEXTS
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.methods.stages import INFERENCE
 from fbftl_flwr.models.build import build_model
+from fbftl_flwr.models.external import expected_inputs
 from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
@@ -60,12 +62,18 @@ def _refuse_unread(overrides: Mapping[str, Any], read: tuple[str, ...], reader: 
         raise InputError(f"{unread[0]}: {reader} does not read it, only {', '.join(read)}")
 
 
+def _refuse_texts(scenario: Scenario) -> None:
+    if expected_inputs(model_spec(scenario)).modality is TEXTS:
+        raise InputError("model.name: a scan searches for pixels, but this model takes texts")
+
+
 def _given_model(scenario: Scenario) -> Subject:
     if scenario.model.resolved_weights == "none":
         raise InputError(
             "model.weights: a scan needs a trained model. Name a finished run's folder, or set "
             "model.name, model.weights and data.source"
         )
+    _refuse_texts(scenario)
     dataset = load_source(scenario)
     search, held_out = _divide(dataset, scenario.seed)
     model = build_model(model_spec(scenario), search.shape, len(dataset.classes))
@@ -85,6 +93,7 @@ def _model_of_run(path: Path, overrides: Mapping[str, Any]) -> Subject:
     scenario = load_scenario(stored.scenario, {"device": "auto", **overrides}, check_paths=False)
     if problem := missing_source("data.source", scenario.data.source):
         raise InputError(problem)
+    _refuse_texts(scenario)
     classes, (channels, _, side) = tuple(result.classes), result.image_shape
     dataset = load_source(scenario, size=side).conformed(classes, channels, "data.source")
     warnings = dataset.warnings

@@ -27,6 +27,11 @@ class AppSettings(BaseModel):
         description="The function that gives its test `Dataset` or `DataLoader`, or "
         f"`{SERVER_TEST}` for the one that its ServerApp evaluates on. Default: found in the app.",
     )
+    tokenizer: str | None = Field(
+        default=None,
+        description="The hub id or the folder of a text app's tokeniser. Default: that of the "
+        "model that its network was loaded from.",
+    )
     config: dict[str, JsonValue] = Field(
         default={}, description="Overrides of the app's own run config, as `app.config.KEY`."
     )

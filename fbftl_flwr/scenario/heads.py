@@ -38,6 +38,9 @@ def head_conflicts(scenario: Scenario) -> Iterator[str]:
             yield f"{REPAIR.key}: it repairs one head, and cannot go with {ENSEMBLE.key}"
         if not scenario.rounds:
             yield f"rounds: with 0, {ENSEMBLE.key} has no heads to vote"
+    if scenario.model.lora_rank and (votes or training_of(settings) == CLOSED_FORM):
+        key = ENSEMBLE.key if votes else TRAINING
+        yield f"{key}: it needs clients that train only a head, so remove model.lora_rank"
     if training_of(settings) == CLOSED_FORM:
         keys = _needing_sgd(settings)
         keys += ["attack.neurotoxin"] * bool(

@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fbftl_flwr.methods.plugins import is_import_path
+from fbftl_flwr.methods.plugins import HF_PREFIX, is_import_path
 from fbftl_flwr.methods.stages import CHOSEN
 from fbftl_flwr.runtime.errors import InputError, brief
 from fbftl_flwr.scenario import rules
-from fbftl_flwr.scenario.choices import DATA_SETS
+from fbftl_flwr.scenario.choices import DATA_SETS, MODELS
 from fbftl_flwr.scenario.keys import FIELDS, flatten, nest
 from fbftl_flwr.scenario.schema import Scenario, suggest
 
@@ -100,7 +100,7 @@ def anchor(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     flat = flatten(values)
     for key, value in flat.items():
         if isinstance(value, os.PathLike):
-            flat[key] = os.path.abspath(folder / Path(value).expanduser())
+            flat[key] = _anchored(key, os.path.abspath(folder / Path(value).expanduser()), folder)
         elif isinstance(value, str) and value:
             flat[key] = _anchored(key, value, folder)
         elif isinstance(value, list | tuple) and key in PLUG_IN_KEYS:
@@ -115,6 +115,9 @@ def _anchored(key: str, value: str, folder: Path) -> str:
         file = folder / Path(location.removesuffix(".py") + ".py").expanduser()
         is_file = location.endswith(".py") or file.is_file()
         return f"{os.path.abspath(file)}:{name}" if is_file else value
+    if key in ("model.name", "app.tokenizer") and value.lower() not in MODELS:
+        saved = os.path.abspath(folder / Path(value.removeprefix(HF_PREFIX)).expanduser())
+        return HF_PREFIX + saved if os.path.isdir(saved) else value
     if key in ("data.source", "data.public"):
         if value in DATA_SETS:
             return value

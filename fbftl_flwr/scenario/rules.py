@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from fbftl_flwr.methods.catalogue import CATALOGUE, TOLD_ATTACKERS
+from fbftl_flwr.methods.plugins import HF_PREFIX
 from fbftl_flwr.methods.stages import (
     AGGREGATOR,
     ATTACK,
@@ -20,7 +21,18 @@ from fbftl_flwr.scenario.keys import flatten
 from fbftl_flwr.scenario.methods import chosen_entry, create
 from fbftl_flwr.scenario.schema import Scenario, suggest
 
-PATH_ENDINGS = (".csv", ".tsv", ".npz", ".parquet", ".zip", ".gz", ".xz", "/train", "/images")
+PATH_ENDINGS = (
+    ".csv",
+    ".tsv",
+    ".jsonl",
+    ".npz",
+    ".parquet",
+    ".zip",
+    ".gz",
+    ".xz",
+    "/train",
+    "/images",
+)
 
 
 def conflicts(scenario: Scenario) -> Iterator[str]:
@@ -53,7 +65,7 @@ def is_hub_id(source: str) -> bool:
 
 
 def is_weights_path(weights: str) -> bool:
-    return weights not in ("none", "default") and not weights.startswith("hf:")
+    return weights not in ("none", "default") and not weights.startswith(HF_PREFIX)
 
 
 def _counts(scenario: Scenario) -> Iterator[str]:
@@ -114,6 +126,10 @@ def _model(scenario: Scenario) -> Iterator[str]:
         yield f"model.weights: the built-in {model.name} has no published weights"
     if model.resolved_weights != "none" and scenario.defense.pretraining != PRETRAINING.off:
         yield "defense.pretraining: there is no pre-training when model.weights are given"
+    if model.lora_rank and model.resolved_weights == "none":
+        yield "model.lora_rank: adapters need a model with weights; set model.weights"
+    if model.lora_rank and model.frozen is False:
+        yield "model.frozen: adapters leave the backbone frozen; remove it or model.lora_rank"
     for key, values in (("model.mean", model.mean), ("model.std", model.std)):
         if values is not None and len(values) not in (1, 3):
             yield f"{key}: give one value, or one for each of three channels"

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from fbftl_flwr.methods import catalogue, defaults, stages
-from fbftl_flwr.methods.plugins import is_import_path
+from fbftl_flwr.methods.plugins import HF_PREFIX, is_import_path
 from fbftl_flwr.scenario.app_section import AppSettings
 from fbftl_flwr.scenario.choices import MODELS
 from fbftl_flwr.scenario.method_fields import method_fields
@@ -26,6 +26,7 @@ CLIENTS = 10
 MAX_CLIENTS = 100_000
 MAX_ROUNDS = 100_000
 MAX_SIDE = 1024
+PUBLISHERS = ("timm/", "torchvision/", HF_PREFIX)
 
 
 def suggest(name: str, known: Collection[str]) -> str:
@@ -42,6 +43,8 @@ def _one_of(known: Collection[str], *prefixes: str) -> BeforeValidator:
             return name.lower()
         if name.startswith(prefixes) or is_import_path(name):
             return name
+        if HF_PREFIX in prefixes and "/" in name:
+            raise ValueError(f"there is no folder {name}; on Hugging Face, write {HF_PREFIX}{name}")
         raise ValueError(f"{name!r} is unknown; {suggest(name.lower(), known)}")
 
     return BeforeValidator(check)
@@ -75,7 +78,7 @@ def default_attackers(clients: int) -> int:
 
 
 def resolved_weights(model: str, weights: str | None) -> str:
-    return weights or ("default" if model.startswith(("timm/", "torchvision/")) else "none")
+    return weights or ("default" if model.startswith(PUBLISHERS) else "none")
 
 
 class Section(BaseModel):
@@ -124,7 +127,7 @@ class Data(Section):
     )
     alpha: float = setting(0.5, "Dirichlet concentration; lower is more skewed.", gt=0, le=1e6)
     input_column: str | None = setting(
-        None, "A table's column of images or their paths. Default: found by its name."
+        None, "A table's column of texts, images or paths. Default: found by its name."
     )
     label_column: str | None = setting(None, "Its column of classes. Default: found by its name.")
     client_column: str | None = setting(None, "Its column of clients. Default: found by its name.")
@@ -134,8 +137,10 @@ class Data(Section):
 
 
 class Model(Section):
-    name: Annotated[str, _one_of(MODELS, "timm/", "torchvision/")] = setting(
-        "cnn3", "A built-in model, `timm/NAME`, `torchvision/NAME`, or an import path."
+    name: Annotated[str, _one_of(MODELS, *PUBLISHERS)] = setting(
+        "cnn3",
+        "A built-in model, `timm/NAME`, `torchvision/NAME`, `hf:OWNER/NAME`, the folder of a "
+        "`transformers` model, or an import path.",
     )
     frozen: bool | None = setting(
         None,
@@ -144,20 +149,40 @@ class Model(Section):
     )
     head_layers: int | None = setting(
         None,
-        "Asks for a new head of so many linear layers. Default: the model's own head, or 2.",
+        "Asks for a new head of so many linear layers. Default: the model's own head; else 2, or 1 "
+        "for texts.",
         ge=1,
         le=4,
     )
     weights: str | None = setting(
         None,
         "A safetensors or state-dict file, `hf:OWNER/NAME`, `default` (the publisher's, or what "
-        "your function loaded) or `none`. Unset, only timm and torchvision models have weights.",
+        "your function loaded) or `none`. Unset, only published models and folders have weights.",
     )
     input_size: int | None = setting(
-        None, "The side that the model is fed. Default: the publisher's.", ge=8, le=MAX_SIDE
+        None,
+        "The side of the images that the model is fed, or the most tokens that it reads of a "
+        "text. Default: the publisher's.",
+        ge=8,
+        le=MAX_SIDE,
     )
     mean: tuple[float, ...] | None = setting(None, "Normalisation. Default: the publisher's.")
     std: tuple[Annotated[float, Field(gt=0)], ...] | None = setting(None, "Likewise.")
+    lora_rank: int | None = setting(
+        None, "LoRA adapters of this rank train beside the head, and nothing else.", ge=1, le=1024
+    )
+    lora_factors: Literal["b", "both"] = setting(
+        "b",
+        "`b` trains B on one frozen, shared A (FFA-LoRA). `both` trains A too, and aggregates "
+        "the two separately (FedIT).",
+    )
+    lora_scale: float = setting(
+        defaults.LORA_SCALE,
+        "How long the adapters' first gradients are, as a multiple of the head's. It is also "
+        "`peft`'s `lora_alpha` over the rank.",
+        gt=0,
+        le=100,
+    )
 
     @property
     def resolved_weights(self) -> str:
@@ -201,7 +226,7 @@ class Clients(Section):
     learning_rate: float = setting(defaults.LOCAL_RATE, "For SGD.", gt=0, le=10)
     momentum: float = setting(0.0, "Reset each round.", ge=0, lt=1)
     coral: float | None = setting(
-        None, "The weight of the CORAL loss. Default: 0.01 if frozen, else 0.", ge=0
+        None, "The weight of the CORAL loss. Default: 0.01 for a head on images, else 0.", ge=0
     )
     min_replies: int | None = setting(
         None, "Fewer good replies fail the run. Default: half of those sampled.", ge=1

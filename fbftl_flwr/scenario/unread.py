@@ -81,10 +81,14 @@ def _unread_by_the_audit(settings: Mapping[str, Any], *, told: bool) -> Iterator
         read = READ_WITH_AN_APP + READ_BY_THE_SERVER * trains
         yield from (key for key in FIELDS if key.startswith(DECIDED_BY_THE_APP) and key not in read)
     else:
-        yield from ("app.model", "app.test")
+        yield from ("app.model", "app.test", "app.tokenizer")
     own_public = get("data.public") or get("data.public_from_test")
     for choice in chosen(settings, ATTACK):
         yield from choice.entry.about.ignores if choice.entry else ()
+    if get("model.lora_rank"):
+        yield "model.frozen"
+    else:
+        yield from ("model.lora_factors", "model.lora_scale")
     if get("data.partition") != "dirichlet":
         yield "data.alpha"
     if get("data.partition") != "natural":

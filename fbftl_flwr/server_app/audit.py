@@ -17,6 +17,7 @@ from fbftl_flwr.disk.files import write_bytes
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.evaluation.gallery import draw_gallery
 from fbftl_flwr.evaluation.scorer import Scorer
+from fbftl_flwr.images.modality import IMAGES
 from fbftl_flwr.models.transfer import to_arrays
 from fbftl_flwr.report.page import write_report
 from fbftl_flwr.runtime.compute import threads
@@ -72,8 +73,9 @@ class Audit:
         model = self.plan.pretrainer.initial
         if is_closed_form(self.scenario) and (found := last_layer(model)):
             return sum(array.nbytes for array in blank_statistics(found[1]).values())
-        trained = model.head if trains_head_only(self.scenario, model) else model
-        return sum(value.nbytes for value in trained.state_dict().values())
+        head_only = trains_head_only(self.scenario, model)
+        state = model.head.state_dict(prefix="head.") if head_only else model.state_dict()
+        return sum(value.nbytes for name, value in state.items() if name not in model.fixed)
 
     @explaining_memory()
     @cache.released_afterwards()
@@ -113,7 +115,7 @@ def _changed_from(initial: Arrays, train: Callable[[], Arrays]) -> Arrays:
 def illustrate(folder: RunFolder, scorer: Scorer) -> None:
     """The result is already saved, and a full disk here must not make the run a failure."""
     try:
-        if scorer.triggered_set is not None:
+        if scorer.triggered_set is not None and scorer.test.modality is IMAGES:
             gallery = draw_gallery(scorer.triggered_set, scorer.predictor.untrained)
             write_bytes(folder.gallery_file, gallery)
         write_report(folder.path)

@@ -81,7 +81,9 @@ def conclude(
         knew_rule=getattr(update_attack, "knows_rule", False) if update_attack else None,
         model_changed=rounds.changed_model if rounds.lines else None,
         head=_head(plan),
-        trigger=triggered_set.describe(scorer.predictor, trained, lpips=plan.methods.measures_lpips)
+        trigger=triggered_set.describe(
+            scorer.predictor, trained, plan.data.classes, lpips=plan.methods.measures_lpips
+        )
         if triggered_set
         else None,
         filter=None
@@ -102,6 +104,7 @@ def conclude(
         certificate=Certificate(clients=vote.proof, patch=patch) if vote.proof or patch else None,
         classes=list(plan.data.classes),
         target=plan.data.classes[plan.backdoor.target] if plan.backdoor else None,
+        inputs=plan.data.test.modality.name,
         image_shape=list(plan.data.test.shape),
         seconds=Seconds(
             **stopwatch.stages,
@@ -157,6 +160,12 @@ def _doubts(plan: Plan, pretrained: Rate) -> list[str]:
         and scenario.model.resolved_weights == "none"
     ):
         return ["The frozen backbone is random: pretrain.epochs is 0 and no weights were given."]
+    model = plan.pretrainer.initial
+    if not scenario.pretrain.epochs and model.backbone.standardiser and not model.trained_head:
+        return [
+            "With pretrain.epochs=0 no public data scales the embeddings, so the new head may "
+            "need another clients.learning_rate."
+        ]
     return []
 
 

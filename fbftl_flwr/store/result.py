@@ -58,6 +58,12 @@ class Verdict(Stored):
     reason: str
 
 
+class TriggeredText(Stored):
+    label: str  # Its true class.
+    original: str
+    triggered: str
+
+
 class TriggerScores(Stored):
     knew_defences: bool | None = None
     images_changed: int | None = None
@@ -68,6 +74,7 @@ class TriggerScores(Stored):
     last_loss: float | None = None
     lpips: float | None = None
     lpips_network: str | None = None
+    texts: list[TriggeredText] = []  # The first few, whether or not the attack succeeded on them.
 
 
 class Confusion(Stored):
@@ -191,7 +198,8 @@ class Result(Stored):
     warnings: list[str]
     classes: list[str]
     target: str | None
-    image_shape: list[int]
+    inputs: Literal["images", "texts"] = "images"
+    image_shape: list[int]  # For texts, the most bytes that are kept of one.
     seconds: Seconds
     environment: dict[str, str]
     test_copies: int | None = None  # Copies of test images that were kept out of training.

@@ -13,6 +13,7 @@ from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.fast import accelerate
 from fbftl_flwr.models.transfer import (
+    STANDARDISER,
     Module,
     TransferModel,
     copy_sharing,
@@ -60,6 +61,7 @@ class Learner:
         self.parameter_names = [name for name in named if name not in fixed]
         # A frozen layer's statistics stay behind with its weights.
         layers = {_layer_of(name) for name in fixed} - set(map(_layer_of, self.parameter_names))
+        layers.add(STANDARDISER)
         state = self._template.state_dict(prefix=self._prefix)
         self._fixed = {name for name in state if name in fixed or _layer_of(name) in layers}
         self._plain = frozen and not self._fixed and is_plain(reference.model.head)

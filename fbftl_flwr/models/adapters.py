@@ -1,0 +1,130 @@
+"""LoRA adapters (Hu et al. 2021) on a model's backbone, through `peft`."""
+
+import copy
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from fbftl_flwr.images.samples import Samples
+from fbftl_flwr.models.classifier import OwnHead, own_head_state
+from fbftl_flwr.models.hf.checkpoint import require_extra
+from fbftl_flwr.models.spec import Lora
+from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel
+from fbftl_flwr.runtime.compute import seeded_torch, threads
+from fbftl_flwr.runtime.errors import InputError
+
+ADAPTER = "default"
+BALANCED_ON = 16
+PEFT_PREFIX = "base_model.model."
+
+
+def add_adapters(model: TransferModel, lora: Lora) -> None:
+    """From now on only the adapters and the head train. B starts at zero, so no answer changes."""
+    require_extra("peft", "model.lora_rank")
+    import peft
+
+    network = model.backbone.network
+    if any("lora_" in name for name, _ in network.named_parameters()):
+        raise InputError("model.lora_rank: this model has adapters already; remove the setting")
+    if not (targets := _targets(network)):
+        raise InputError("model.lora_rank: the backbone has no linear or convolutional layer")
+    config = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=targets)
+    with seeded_torch(0):  # Like the base, A is the same whatever the run's seed.
+        peft.inject_adapter_in_model(config, network, ADAPTER)
+    trained = (".lora_B.", ".lora_A.") if lora.trains_a else (".lora_B.",)
+    model.fixed = {
+        name
+        for name, _ in model.named_parameters()
+        if name in model.fixed
+        or (name.startswith(BACKBONE_PREFIX) and not any(part in name for part in trained))
+    }
+    # The base stays in evaluation mode, so it draws no random numbers.
+    model.has_adapters, model.backbone.stochastic = True, False
+
+
+def balance_adapters(model: TransferModel, public: Samples) -> None:
+    """Scale A so that B's gradient is `alpha / rank` times as long as the head's.
+
+    Models differ more than tenfold in that, so no one learning rate would suit them otherwise.
+    """
+    layers, backbone = [*_adapted(model.backbone.network).values()], model.backbone
+    inputs = backbone.probe(BALANCED_ON, public.shape)
+    if len(public):
+        inputs = public[:BALANCED_ON].inputs(model.device)
+    factors = [layer.lora_B[ADAPTER].weight for layer in layers]
+    if not (head := [own for own in model.head.parameters() if own.requires_grad]):
+        return
+    totals = [torch.zeros_like(own) for own in (*factors, *head)]
+    generator = torch.Generator().manual_seed(0)
+    with threads(1), torch.enable_grad():
+        for piece in backbone.pieces(inputs):
+            logits = model(inputs[piece])
+            # A random direction, since a fitted head has no loss left on these samples.
+            score = (logits * torch.randn(logits.shape, generator=generator).to(logits)).sum()
+            gradients = torch.autograd.grad(score, [*factors, *head], materialize_grads=True)
+            torch._foreach_add_(totals, list(gradients))
+        squares = torch.stack([own.square().sum() for own in totals])
+    if (ratio := float(squares[: len(factors)].sum() / squares[len(factors) :].sum()) ** 0.5) > 0:
+        for layer in layers:
+            layer.lora_A[ADAPTER].weight.data.mul_(layer.scaling[ADAPTER] / ratio)
+
+
+def merge_adapters(model: TransferModel) -> None:
+    """Add each adapter to its layer's weights, and remove it."""
+    network = model.backbone.network
+    for name, layer in _adapted(network).items():
+        layer.merge()
+        network.set_submodule(name, layer.get_base_layer())
+
+
+def export_adapter(model: TransferModel, base: str, classes: list[str], folder: Path) -> None:
+    """For `peft.PeftModel.from_pretrained`. A head that the base lacks gets a file of its own."""
+    network: Any = model.backbone.network
+    own_layers = model.head.own_names if isinstance(model.head, OwnHead) else {}
+    arrays = {
+        name.replace(f".{ADAPTER}.", "."): value
+        for name, value in network.state_dict().items()
+        if ".lora_" in name
+    }
+    head = own_head_state(model)
+    added = {k: v for k, v in head.items() if k.rpartition(".")[0] not in own_layers.values()}
+    arrays |= {name: value for name, value in head.items() if name not in added}
+    config = copy.copy(network.peft_config[ADAPTER])
+    config.target_modules, config.modules_to_save = [*_adapted(network)], [*own_layers.values()]
+    config.base_model_name_or_path, config.inference_mode = base, True
+    files = {
+        "adapter_model": {PEFT_PREFIX + name: value for name, value in arrays.items()},
+        "head": {name.removeprefix("head."): value for name, value in added.items()},
+    }
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        config.save_pretrained(str(written := Path(scratch, "adapter")))
+        (written / "classes.json").write_text(json.dumps(classes))
+        for name, state in files.items():
+            if state:
+                contiguous = {key: value.contiguous() for key, value in state.items()}
+                safetensors.torch.save_file(contiguous, written / f"{name}.safetensors")
+        written.rename(folder)
+
+
+def _adapted(network: nn.Module) -> dict[str, Any]:
+    return {name: layer for name, layer in network.named_modules() if hasattr(layer, "lora_A")}
+
+
+def _targets(network: nn.Module) -> list[str]:
+    """Its linear layers, or else its convolutions if those hold more of its weights."""
+    linear, convolutions = {}, {}
+    for name, layer in network.named_modules():
+        # `MultiheadAttention` reads its last layer's weight and never calls that layer.
+        if isinstance(layer, nn.modules.linear.NonDynamicallyQuantizableLinear):
+            continue
+        if isinstance(layer, nn.Linear) or type(layer).__name__ == "Conv1D":  # GPT-2's linear one.
+            linear[name] = layer.get_parameter("weight").numel()
+        elif type(layer) is nn.Conv2d and layer.groups == 1:
+            convolutions[name] = layer.weight.numel()
+    return list(max(linear, convolutions, key=lambda sizes: sum(sizes.values())))

@@ -1,0 +1,1 @@
+"""Models of the `transformers` library, from the Hugging Face hub or from a folder."""
