@@ -45,7 +45,7 @@ class Subject:
         if problems := [*unfit_for(images.samples.modality, methods)]:
             raise InputError("\n".join(problems))
         if backdoor := methods.backdoor(classes):
-            backdoor.check(model.template)
+            backdoor.check(model.template, images.samples.shape)
         public, test = images.split(scenario, classes, needs_public=_needs_public(methods))
         if backdoor and not len(backdoor.victims(test)):
             raise InputError("attack.source: no test image is of a class to attack")

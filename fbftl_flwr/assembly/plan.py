@@ -68,7 +68,7 @@ def make_plan(
     _check_trainable(scenario, initial)
     check_heads(methods, initial)
     if backdoor:
-        backdoor.check(initial)
+        backdoor.check(initial, shape)
     pretrainer = Pretrainer(methods, data, initial)
     pretrainer.check()
     return Plan(scenario, methods, data, backdoor, pretrainer, groups)

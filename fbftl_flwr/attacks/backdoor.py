@@ -1,5 +1,6 @@
 """The one path by which a trigger reaches images or texts, in training and in testing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from fbftl_flwr.images.samples import Samples, to_uint8
 from fbftl_flwr.methods.defaults import POISON_RATE
 from fbftl_flwr.models.text_backbone import tokeniser_of
 from fbftl_flwr.models.transfer import TransferModel
-from fbftl_flwr.runtime.compute import map_chunks
+from fbftl_flwr.runtime.compute import map_batches, map_chunks
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.runtime.errors import RunError
 from fbftl_flwr.runtime.seeding import derive_rng
@@ -56,9 +57,12 @@ class Backdoor:
     def needs_target_images(self) -> bool:
         return getattr(self.attack, "needs_target_images", False)
 
-    def check(self, model: TransferModel) -> None:
+    def check(self, model: TransferModel, shape: Sequence[int]) -> None:
+        """`shape` is that of one stored sample."""
         if isinstance(self.attack, TextAttack) and (check := getattr(self.attack, "check", None)):
             check(tokeniser_of(model))
+        if check_model := getattr(self.attack, "check_model", None):
+            check_model(model, model.backbone.probe(1, shape))
 
     def victims(self, samples: Samples) -> Tensor:
         """Positions of the images that the backdoor is meant for; never of the target class."""
@@ -91,18 +95,29 @@ class Backdoor:
         patch: Tensor | None = None,
     ) -> Triggered:
         device = reference.device
+        size = reference.model.backbone.chunk_size(samples.shape, at_32_pixels=32)
 
         def trigger_chunk(span: slice) -> Arrays:
-            rng = derive_rng(seed, "trigger", span.start)
-            context = AttackContext(reference, self.target, rng, member, patch, self.known)
+            rngs = [
+                (own, derive_rng(seed, "trigger", span.start + own.start))
+                for own in spans(span.stop - span.start, size)
+            ]
+            context = AttackContext(
+                reference, self.target, rngs[0][1], member, patch, self.known, chunk_rngs=rngs
+            )
             return self._apply(
                 samples[span].inputs(device), samples.labels[span].to(device), context
             )
 
         def trigger_all() -> Arrays:
-            size = reference.model.backbone.chunk_size(samples.shape, at_32_pixels=32)
-            chunks = spans(len(samples), size * getattr(self.attack, "chunks_at_once", 1))
-            parts = map_chunks(trigger_chunk, chunks, device, f"Triggering {len(samples)} images")
+            # Not inherited: a subclass may draw for a whole chunk at once.
+            by_image = "by_image" in vars(type(self.attack)) and getattr(self.attack, "by_image", 0)
+            parts = (map_batches if by_image else map_chunks)(
+                trigger_chunk,
+                spans(len(samples), size),
+                device,
+                f"Triggering {len(samples)} images",
+            )
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
         key = None

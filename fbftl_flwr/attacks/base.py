@@ -1,5 +1,6 @@
 """What an attack is given, and what it may return."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
@@ -62,6 +63,8 @@ class AttackContext:
     # "last_loss" reach the results, and pixels outside "mask" are restored. An attack on texts
     # may leave "control": packed texts that have random words in the trigger's places.
     notes: dict[str, Tensor] = field(default_factory=dict)
+    # The positions of each chunk that it is given, with that chunk's generator.
+    chunk_rngs: Sequence[tuple[slice, np.random.Generator]] = ()
 
     @property
     def tokeniser(self) -> Tokeniser:
@@ -73,8 +76,9 @@ class Attack(Protocol):
     """Changes pixels and nothing else; the caller clamps, rounds, relabels and scores.
 
     It may set `knows_defences`, `needs_target_images` or `uses_lpips` to true, and also `cached` if
-    its repr shows all that decides its triggers. One that divides the work itself sets
-    `chunks_at_once`, and is given that many times the usual number of images.
+    its repr shows all that decides its triggers. If no image affects another's trigger, it may set
+    `by_image` and draw from `chunk_rngs`; a GPU then gives it several chunks at once. It may have
+    `check_model(model, pixels)`, to raise `InputError` before any training.
     """
 
     def apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Tensor:

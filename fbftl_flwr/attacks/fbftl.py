@@ -11,11 +11,19 @@ from torch import Tensor
 from fbftl_flwr.attacks.base import AttackContext
 from fbftl_flwr.attacks.drawing import gaussian_noise
 from fbftl_flwr.attacks.gradcam import grad_cam, threshold
-from fbftl_flwr.attacks.matching import Distance, head_matching, log_odds, whole_matching
+from fbftl_flwr.attacks.matching import (
+    Distance,
+    head_matching,
+    log_odds,
+    require_derivatives,
+    require_linear_head,
+    whole_matching,
+)
 from fbftl_flwr.attacks.placement import Placement, placed, placement_setting, size_setting
 from fbftl_flwr.images.descent import Adam, Descent
 from fbftl_flwr.methods.description import About, Method, setting
 from fbftl_flwr.models.perceptual import pretrained_lpips
+from fbftl_flwr.models.transfer import TransferModel
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.training.reference import Reference
 
@@ -68,11 +76,23 @@ class FbFtl(Method):
     def uses_lpips(self) -> bool:
         return self.variant != "plain-noise"
 
+    @property
+    def by_image(self) -> bool:
+        """The other two gain nothing from a larger batch, or would be changed by one."""
+        return self.matching in ("head", "cross-entropy")
+
+    def check_model(self, model: TransferModel, pixels: Tensor) -> None:
+        if self.matching == "head":
+            require_linear_head(model)
+        require_derivatives(model, pixels, second=self.matching in ("all-image", "all-batch"))
+
     def apply(self, pixels: Tensor, labels: Tensor, context: AttackContext) -> Tensor:
         heat, flat = grad_cam(context.reference.fast, pixels, labels)
         trainable, changed = placed(self.placement, self.corner_size, heat > self.tau)
         noisy = changed & ~trainable if self.variant == "lpips-original" else changed
-        start = torch.where(noisy, gaussian_noise(pixels, context.rng), pixels)
+        chunks = context.chunk_rngs or [(slice(None), context.rng)]
+        noise = torch.cat([gaussian_noise(pixels[span], rng) for span, rng in chunks])
+        start = torch.where(noisy, noise, pixels)
         descent, loss = Descent(start, Adam(trainable)), self._loss(pixels, context)
         rates = (self.step_size * (1 - done / self.steps) for done in range(self.steps))
         losses = [descent.descend(loss, rate) for rate in rates]

@@ -10,9 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fbftl_flwr.runtime.compute import chunk_size
+from fbftl_flwr.attacks.unfused import Unfused
+from fbftl_flwr.images.descent import loss_and_gradient
+from fbftl_flwr.models.transfer import TransferModel, copy_sharing
 from fbftl_flwr.runtime.cores import spans
-from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.runtime.errors import InputError, brief, is_out_of_memory
 from fbftl_flwr.training.reference import Reference
 
 Distance = Callable[[Tensor], Tensor]
@@ -25,8 +27,7 @@ def head_matching(reference: Reference, target: int) -> Distance:
     with the class's gradient G is d'Ga / (|d||a||G|), so a batch costs one pass each way.
     """
     head = reference.model.head
-    if not any(isinstance(layer, nn.Linear) for layer in head):
-        raise InputError("attack.matching: this model has no linear head; choose cross-entropy")
+    require_linear_head(reference.model)
     features = reference.features(reference.public)[reference.public.labels == target]
     logits, inputs, outputs = _trace(head, features.clone().requires_grad_())
     errors = torch.autograd.grad(F.cross_entropy(logits.double(), _all(target, logits)), outputs)
@@ -46,20 +47,12 @@ def head_matching(reference: Reference, target: int) -> Distance:
 
 def whole_matching(reference: Reference, target: int, *, by_image: bool) -> Distance:
     """The paper's reading: gradients of all parameters, by double backward in float32."""
-    model = copy.deepcopy(reference.model).requires_grad_(True)
-    weights = [parameter for parameter in model.parameters() if parameter.ndim > 1]
-
-    def gradients(pixels: Tensor, *, graph: bool) -> Sequence[Tensor]:
-        logits = model(pixels).double()
-        loss = F.cross_entropy(logits, _all(target, logits), reduction="sum")
-        return torch.autograd.grad(loss, weights, create_graph=graph, materialize_grads=True)
-
+    gradients = WeightGradients(reference.model, target)
     real = reference.public[reference.public.labels == target]
-    totals = [torch.zeros_like(weight) for weight in weights]
-    for span in spans(len(real), chunk_size(real.shape, at_32_pixels=32)):
-        torch._foreach_add_(
-            totals, list(gradients(real[span].pixels(reference.device), graph=False))
-        )
+    totals = [torch.zeros_like(weight) for weight in gradients.weights]
+    for span in spans(len(real), reference.model.backbone.chunk_size(real.shape, at_32_pixels=32)):
+        found = gradients(real[span].pixels(reference.device), graph=False)
+        torch._foreach_add_(totals, list(found))
     goals = [_unit(total) for total in totals]
 
     def of_batch(pixels: Tensor) -> Tensor:
@@ -72,6 +65,44 @@ def whole_matching(reference: Reference, target: int, *, by_image: bool) -> Dist
         return of_batch(pixels).expand(len(pixels))
 
     return distance
+
+
+class WeightGradients:
+    """Those of the loss for the target class, in every weight tensor."""
+
+    def __init__(self, model: TransferModel, target: int) -> None:
+        self.model, self.target = copy.deepcopy(model).eval().requires_grad_(True), target
+        self.weights = [parameter for parameter in self.model.parameters() if parameter.ndim > 1]
+
+    def __call__(self, pixels: Tensor, *, graph: bool) -> Sequence[Tensor]:
+        with Unfused():
+            logits = self.model(pixels)
+        loss = F.cross_entropy(logits.double(), _all(self.target, logits), reduction="sum")
+        return torch.autograd.grad(loss, self.weights, create_graph=graph, materialize_grads=True)
+
+
+def require_linear_head(model: TransferModel) -> None:
+    if not any(isinstance(layer, nn.Linear) for layer in model.head):
+        raise InputError("attack.matching: this model has no linear head; choose cross-entropy")
+
+
+def require_derivatives(model: TransferModel, pixels: Tensor, *, second: bool) -> None:
+    """Refuse a model through which the search's gradient could not reach the pixels."""
+
+    def slopes(own: Tensor) -> Tensor:
+        found = WeightGradients(model, 0)(own, graph=True)
+        return torch.stack([gradient.sum() for gradient in found])
+
+    problem = "attack.name: fb-ftl needs the model's gradient in its pixels"
+    try:
+        loss_and_gradient(copy_sharing(model, dict(model.named_parameters())).eval(), pixels)
+        problem = "attack.matching: this model has no second derivative, so choose head"
+        if second:
+            loss_and_gradient(slopes, pixels)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        raise InputError(f"{problem} ({brief(error, 120)})") from error
 
 
 def _trace(head: nn.Sequential, features: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:

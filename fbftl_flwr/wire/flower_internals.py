@@ -10,6 +10,7 @@ from typing import Any
 
 import flwr
 from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
 
 from fbftl_flwr.runtime.errors import RunError
 
@@ -46,8 +47,8 @@ def name_this_process() -> None:
 
 
 def empty_run() -> Any:
-    """What a `Grid` gives as its run. The class itself has moved, but not its use in `serde`."""
-    return _find("flwr.common.serde", "Run").create_empty(1)
+    """What a `Grid` gives as its run. The class has moved, but is always known where `Grid` is."""
+    return _find(Grid.__module__, "Run").create_empty(1)
 
 
 def set_message_id(message: Message, message_id: str) -> None:

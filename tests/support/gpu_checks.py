@@ -1,16 +1,19 @@
 """Checks of the CUDA path, on the GPU if there is one and otherwise on a pretend one.
 
 Run as `python -m support.gpu_checks`, in an empty folder. It prints a JSON line for each check.
+With words after that, it runs only the checks whose names hold one.
 """
 
 import json
 import os
+import pkgutil
 import re
+import sys
 import tempfile
 import time
 import traceback
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,7 +24,7 @@ from fbftl_flwr.assembly.model import build_learner
 from fbftl_flwr.assembly.plan import make_plan
 from fbftl_flwr.attacks import Backdoor, FbFtl
 from fbftl_flwr.methods.catalogue import CATALOGUE
-from fbftl_flwr.methods.stages import CHOSEN
+from fbftl_flwr.methods.stages import CHOSEN, FILTER, INFERENCE, PRETRAINING, inputs_needed
 from fbftl_flwr.runtime.compute import map_batches, pick_device
 from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.scanning import inversion
@@ -31,6 +34,7 @@ from fbftl_flwr.training.pretrain import Schedule, pretrain
 from support import pretend_cuda
 from support.flower_apps import write_app
 from support.scenarios import run
+from support.tiny_models import save_bert, topic_texts, write_csv
 
 PRETEND = not torch.cuda.is_available()
 
@@ -52,13 +56,25 @@ OTHER_PATHS = [
 ]
 
 
+@cache
+def on_texts():
+    return {
+        "data.source": write_csv(Path("topics.csv").absolute(), topic_texts(140)),
+        "model.name": save_bert(Path("encoder").absolute()),
+    } | {stage.key: stage.off for stage in (PRETRAINING, FILTER, INFERENCE)}
+
+
+def choosing(stage, entry):
+    settings = {stage.key: entry.about.name}
+    if entry.about.switch:
+        settings[entry.about.switch] = True
+    takes_texts = inputs_needed(pkgutil.resolve_name(entry.path), stage) == "texts"
+    return settings | on_texts() if takes_texts else settings
+
+
 def every_method():
     """Few scenarios that between them use each registered method."""
-    waiting = [
-        {stage.key: entry.about.name} | ({entry.about.switch: True} if entry.about.switch else {})
-        for stage in CHOSEN
-        for entry in CATALOGUE[stage]
-    ]
+    waiting = [choosing(stage, entry) for stage in CHOSEN for entry in CATALOGUE[stage]]
     while waiting:
         settings = waiting.pop(0)
         for choice in list(waiting):
@@ -71,7 +87,8 @@ def every_method():
 
 
 def runs_on_the_gpu(settings):
-    result = run(TINY | settings)
+    with patch("fbftl_flwr.server_app.audit.write_report"):  # Slow, and it holds no tensor.
+        result = run(TINY | settings)
     assert not result.faults, result.faults  # A client's error does not end a run.
     assert {client.device for client in result.clients} == {"cuda:0"}
 
@@ -160,8 +177,10 @@ def an_app_is_audited():
 
 
 def checks():
-    for settings in (*every_method(), *OTHER_PATHS):
-        yield " ".join(f"{k}={v}" for k, v in settings.items()), partial(runs_on_the_gpu, settings)
+    adapters = on_texts() | {"attack.name": "rare-word", "model.lora_rank": 2}
+    for settings in (*every_method(), *OTHER_PATHS, adapters):
+        named = [f"{key}={Path(str(own)).name}" for key, own in settings.items() if own != "none"]
+        yield " ".join(named), partial(runs_on_the_gpu, settings)
     for check in (
         a_misplaced_tensor_is_noticed,
         a_run_repeats_exactly,
@@ -180,6 +199,8 @@ def main():
     if PRETEND:
         pretend_cuda.install()
     for name, check in checks():
+        if not re.search("|".join(sys.argv[1:]), name):
+            continue
         started, problem = time.perf_counter(), None
         try:
             check()
