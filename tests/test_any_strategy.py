@@ -343,6 +343,11 @@ def test_a_failing_client_cannot_stall_a_private_federation(api):
     assert_close(*results)
 
 
+@pytest.mark.skipif(
+    "accountant"
+    not in inspect.signature(flower.DifferentialPrivacyServerSideFixedClipping).parameters,
+    reason="this Flower has no privacy accountants",
+)
 def test_an_accountant_survives_an_odd_count_and_is_refused_under_another_rule():
     wrapper, events = private(flower, "ServerSideFixed", flower.FedAvg(), 0.5), []
     wrapper.accountant = SimpleNamespace(

@@ -111,7 +111,8 @@ class Backdoor:
 
         def trigger_all() -> Arrays:
             # Not inherited: a subclass may draw for a whole chunk at once.
-            by_image = "by_image" in vars(type(self.attack)) and getattr(self.attack, "by_image", 0)
+            declared = "by_image" in vars(type(self.attack))
+            by_image = declared and getattr(self.attack, "by_image", False)
             parts = (map_batches if by_image else map_chunks)(
                 trigger_chunk,
                 spans(len(samples), size),

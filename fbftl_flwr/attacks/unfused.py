@@ -36,7 +36,8 @@ def _attention(
 
 def _multi_head_attention(*arguments: Any, **options: Any) -> Any:
     """Asking for the weights takes it off its fused path."""
-    return F.multi_head_attention_forward(*arguments, **options | {"need_weights": True})
+    options["need_weights"] = True
+    return F.multi_head_attention_forward(*arguments, **options)
 
 
 def _hard_sigmoid(values: Tensor, inplace: bool = False) -> Tensor:
