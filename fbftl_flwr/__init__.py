@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         run_sweep,
     )
     from fbftl_flwr.app_audit.api import audit
+    from fbftl_flwr.recommending.api import recommend
     from fbftl_flwr.scanning.api import scan
     from fbftl_flwr.scenario import Scenario, load_scenario
     from fbftl_flwr.store.result import Result
@@ -36,11 +37,12 @@ __all__ = [
     "load_result",
     "load_scenario",
     "load_weights",
+    "recommend",
     "run",
     "run_sweep",
     "scan",
 ]
-_MODULES = {"audit": "app_audit.api", "scan": "scanning.api"}
+_MODULES = {"audit": "app_audit.api", "recommend": "recommending.api", "scan": "scanning.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -78,7 +78,7 @@ def test_ray_workers_see_only_the_cards_that_were_asked_for(device, shown, cards
 def test_a_sweep_has_one_worker_for_each_card(device, shown, cards):
     cells, _ = select({"device": device, "sweep": {"seed": list(range(6))}}, None, None)
     pending = [CellStatus(cell, None, on_gpu=True) for cell in cells]
-    environments = machine._environments(pending, None)
+    environments = machine.cell_environments(pending, None)
     assert [own.get("CUDA_VISIBLE_DEVICES") for own in environments] == shown
 
 

@@ -34,11 +34,7 @@ def audit(
     check_engine(engine)
     project = Project.read(Path(app_folder))
     loaded = project.scenario(scenario, overrides or {})
-    folder = RunFolder(default_out(app_folder) if out is None else Path(out), on_round)
-    if folder.path.resolve().is_relative_to(project.folder):
-        raise InputError("--out: it will hold a poisoned model, so choose a folder outside the app")
-    if is_occupied(folder.path):
-        raise InputError(f"--out: {folder.path} is not empty; choose another folder")
+    folder = RunFolder(app_run_folder(project, out), on_round)
     if engine == "ray":
         from fbftl_flwr.engines.ray_launcher import in_ray_process
 
@@ -48,6 +44,15 @@ def audit(
     from fbftl_flwr.app_audit.app_audit import AppAudit
 
     return AppAudit(project, loaded, folder).run()
+
+
+def app_run_folder(project: Project, out: Folder | None) -> Path:
+    path = Path(default_out(project.folder) if out is None else out).expanduser().absolute()
+    if path.resolve().is_relative_to(project.folder):
+        raise InputError("--out: it will hold a poisoned model, so choose a folder outside the app")
+    if is_occupied(path):
+        raise InputError(f"--out: {path} is not empty; choose another folder")
+    return path
 
 
 def default_out(app_folder: Folder) -> Path:

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 import typer.core
 
-from fbftl_flwr.cli import auditing, deploying, inspecting, running, scanning
+from fbftl_flwr.cli import auditing, deploying, inspecting, recommending, running, scanning
 from fbftl_flwr.runtime.errors import FbftlError, InputError, explaining_memory
 
 # Otherwise Typer escapes the brackets of plain help for Rich, as in "\[default: local]".
@@ -29,6 +29,7 @@ for command in (running.run, running.sweep, running.report, running.export):
     app.command()(command)
 app.command()(auditing.audit)
 app.command()(scanning.scan)
+app.command()(recommending.recommend)
 app.command()(deploying.server)
 app.command()(deploying.client)
 app.command()(deploying.token)

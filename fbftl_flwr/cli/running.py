@@ -88,7 +88,7 @@ def sweep(
 
 
 def report(
-    folder: Annotated[Path, Argument(help="A run, scan, sweep or folder of runs.")],
+    folder: Annotated[Path, Argument(help="A run, sweep, scan, recommendation or folder of runs.")],
     figures: Annotated[
         list[Figures] | None,
         Option(case_sensitive=False, help="Also write each chart under figures/; repeatable."),
@@ -102,14 +102,17 @@ def report(
 ) -> None:
     """Write report.html, results.csv, tables.md and tables.tex."""
     from fbftl_flwr.report.page import write_report
+    from fbftl_flwr.report.recommendation_summary import summarise_recommendation
     from fbftl_flwr.report.scan_summary import summarise_scan
     from fbftl_flwr.report.summary import summarise_folder
     from fbftl_flwr.report.writing import FIGURES
+    from fbftl_flwr.store.recommendation import is_recommendation
     from fbftl_flwr.store.scan_result import is_scan
 
     suffixes = [kind.value for kind in figures or ()]
     folder = write_report(folder, samples=not no_samples, figures=suffixes, every_run=True).parent
     summarise = summarise_scan if is_scan(folder) else summarise_folder
+    summarise = summarise_recommendation if is_recommendation(folder) else summarise
     print(f"\n{summarise(folder)}")
     if figures and (folder / FIGURES).is_dir():
         print(f"The figures are in {folder / FIGURES}")

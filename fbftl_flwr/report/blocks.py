@@ -83,7 +83,7 @@ class Page(NamedTuple):
     blocks: Sequence[Block]
     records: Sequence[Mapping[str, Any]]  # The rows of its CSV.
     downloads: Mapping[str, str] = {}  # Further files that it offers, by name.
-    link: Link | None = None
+    links: Sequence[Link] = ()
 
 
 def split_columns(table: Table, widths: Sequence[int], most: int) -> list[Table]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from fbftl_flwr.evaluation.differences import across_seeds
 from fbftl_flwr.evaluation.verdict import COMPARISONS
-from fbftl_flwr.report.naming import Names, is_defended, names_of, varying_keys
+from fbftl_flwr.report.naming import Names, defence_name, names_of, varying_keys
 from fbftl_flwr.report.runs import Run
 from fbftl_flwr.store.result import Difference, Rate, Result
 
@@ -87,7 +87,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     members: dict[Names, list[Run]] = {}
     for run in runs:
         exact = names_of(run, varying, labels=False)
-        exact = exact if is_defended(run) else exact._replace(defence="")
+        exact = exact if defence_name(run.settings) else exact._replace(defence="")
         members.setdefault(exact, []).append(run)
     shown = [names_of(own[0], varying, labels=True) for own in members.values()]
     attacks, defences, federations = map(

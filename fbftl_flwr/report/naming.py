@@ -1,8 +1,8 @@
 """The names of a run's attack and defence: the user's labels, and else the settings themselves."""
 
 import json
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from fbftl_flwr.methods.catalogue import CATALOGUE
 from fbftl_flwr.methods.stages import ATTACK, DEFENCES, UPDATE_ATTACK, Stage
@@ -44,17 +44,23 @@ def names_of(run: Run, varying: Sequence[str], *, labels: bool) -> Names:
     for key in varying:
         if key not in (*covered, *NAMING, *SEEDS) and (value := run.settings.get(key)) is not None:
             words[_side(key)].append(f"{key}={value}")
-    switches = [k.partition(".")[2] for k in SWITCHES if run.settings.get(k) and k not in covered]
-    attack = " ".join([*switches, *_methods(run, (UPDATE_ATTACK, ATTACK), covered)])
+    uncovered = {key: value for key, value in run.settings.items() if key not in covered}
+    attack = attack_name(uncovered)
     if not attack and not covered & {ATTACK.key, UPDATE_ATTACK.key}:
         attack = ATTACK.off
-    defence = " + ".join(_methods(run, DEFENCES, covered))
+    defence = defence_name(uncovered)
     parts = ([attack, *words["attack"], *words[""]], [defence, *words["defense"]], words[""])
     return Names(*(", ".join(filter(None, part)) for part in parts))
 
 
-def is_defended(run: Run) -> bool:
-    return bool(_methods(run, DEFENCES, ()))
+def attack_name(settings: Mapping[str, Any]) -> str:
+    switches = [key.partition(".")[2] for key in SWITCHES if settings.get(key)]
+    return " ".join([*switches, *_methods(settings, (UPDATE_ATTACK, ATTACK))])
+
+
+def defence_name(settings: Mapping[str, Any]) -> str:
+    """Empty if there is none."""
+    return " + ".join(_methods(settings, DEFENCES))
 
 
 def _side(key: str) -> str:
@@ -62,11 +68,11 @@ def _side(key: str) -> str:
     return section if section in ("attack", "defense") else ""
 
 
-def _methods(run: Run, stages: Sequence[Stage], covered: Collection[str]) -> list[str]:
+def _methods(settings: Mapping[str, Any], stages: Sequence[Stage]) -> list[str]:
     """A plug-in goes by its class's name."""
     return [
         str(name).rpartition(":")[2]
         for stage in stages
-        for name in chosen_names(run.settings, stage)
-        if name != stage.off and stage.key not in covered
+        for name in chosen_names(settings, stage)
+        if name != stage.off
     ]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fbftl_flwr.report.paths import without_paths
+from fbftl_flwr.report.recommendation_page import PARTS, recommendation_page
 from fbftl_flwr.report.run_page import run_page
 from fbftl_flwr.report.runs import Run, find_runs
 from fbftl_flwr.report.scan_page import scan_page
@@ -12,6 +13,7 @@ from fbftl_flwr.report.sweep_page import address, sweep_page
 from fbftl_flwr.report.writing import links_to, write_page
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.runtime.progress import track
+from fbftl_flwr.store.recommendation import is_recommendation
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.store.scan_result import is_scan
 from fbftl_flwr.store.sweep_folder import sweep_of
@@ -25,6 +27,11 @@ def write_report(
     """Without `samples`, no page shows the user's data. `figures` are the suffixes of the files to
     draw. Of several runs, only those that lack a link back get a new page, unless `every_run`."""
     path = path.expanduser().absolute()
+    if is_recommendation(path):
+        for name in PARTS:
+            if (path / name).is_dir():
+                write_report(path / name, samples=samples, every_run=every_run)
+        return write_page(path, recommendation_page(path), samples=samples, figures=figures)
     if is_scan(path):
         return write_page(path, scan_page(path), samples=samples, figures=figures)
     if RunFolder(path).result_file.is_file():

@@ -52,6 +52,18 @@ def without_paths(
     ]
 
 
+def without_folders(settings: dict[str, Any]) -> dict[str, Any]:
+    """Of one scenario's flat settings."""
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(shown, value))
+        return PurePath(value).name if isinstance(value, str) and os.path.isabs(value) else value
+
+    classes = ("attack.target", "attack.source", "data.public_lacks")
+    return {key: value if key in classes else shown(value) for key, value in settings.items()}
+
+
 def _names_class(key: str, section: dict[str, Any]) -> bool:
     """A class may be called /m/01g317."""
     return key == "public_lacks" or (key in ("target", "source") and "target" in section)

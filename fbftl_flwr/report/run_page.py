@@ -61,7 +61,7 @@ def run_page(run: Run, comparison: str | None) -> Page:
     return Page(
         *("audit", ", ".join(labels) or run.name, blocks, run_records([run])),
         downloads={"scenario.toml": as_toml(settings)},
-        link=Link("Compare with the other runs", comparison) if comparison else None,
+        links=[Link("Compare with the other runs", comparison)] if comparison else [],
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from fbftl_flwr.report import comparison_tables as tables
-from fbftl_flwr.report.blocks import Block, Cell, Charts, Folded, Notes, Page, Table
+from fbftl_flwr.report.blocks import Block, Cell, Charts, Folded, Link, Notes, Page, Table
 from fbftl_flwr.report.charts.comparisons import by_round, heat_maps
 from fbftl_flwr.report.figures import percent
 from fbftl_flwr.report.finding import finding
@@ -16,6 +16,7 @@ from fbftl_flwr.report.records import run_records
 from fbftl_flwr.report.runs import Run
 from fbftl_flwr.report.summary import problems
 from fbftl_flwr.report.writing import PAGE_FILE
+from fbftl_flwr.store.recommendation import is_recommendation
 from fbftl_flwr.store.sweep_folder import CellEntry
 
 MOST_CHARTS = 24  # Of each kind.
@@ -40,7 +41,10 @@ def sweep_page(path: Path, runs: Sequence[Run], unfinished: Sequence[CellEntry])
         *(table for make in controls if (table := make(groups)).rows),
         *[Folded("Every run", [_runs_table(path, groups)], open=True)] * bool(groups),
     ]
-    return Page("audit", path.name, blocks, run_records(runs))
+    links = [Link("The recommendation", address(path.parent, path))] * is_recommendation(
+        path.parent
+    )
+    return Page("audit", path.name, blocks, run_records(runs), links=links)
 
 
 def _title(cell: CellEntry) -> str:

@@ -109,7 +109,7 @@ The option --figures of fbftl report draws them all, and the tables hold every s
 <title>Backdoor {{ page.kind }}: {{ page.name }}</title><style>{{ style | safe }}</style></head>
 <body><main>
 <h1>Backdoor {{ page.kind }}: {{ page.name }}</h1>
-<nav>{% if page.link %}<a href="{{ page.link.href }}">{{ page.link.text }}</a>{% endif %}
+<nav>{% for link in page.links %}<a href="{{ link.href }}">{{ link.text }}</a>{% endfor %}
 {% for name, content in downloads.items() %}
 <a download="{{ name }}" href="data:application/octet-stream;base64,{{ content | base64 }}">
 {{- name }}</a>

@@ -20,7 +20,7 @@ Outcome = tuple[CellStatus, str | None]
 
 def run_here(pending: Sequence[CellStatus], workers: int | None) -> Iterator[Outcome]:
     """Yield each cell as it ends, with its error if it failed. A dead worker is replaced."""
-    environments = _environments(pending, workers)
+    environments = cell_environments(pending, workers)
     idle = queue.SimpleQueue[int]()
     children: dict[int, Child] = {}
     for slot in range(len(environments)):
@@ -54,7 +54,7 @@ def run_here(pending: Sequence[CellStatus], workers: int | None) -> Iterator[Out
             child.close()
 
 
-def _environments(pending: Sequence[CellStatus], workers: int | None) -> list[dict[str, str]]:
+def cell_environments(pending: Sequence[CellStatus], workers: int | None) -> list[dict[str, str]]:
     # Workers share cores, so a thread that waits must sleep rather than spin.
     common = {"OMP_WAIT_POLICY": "PASSIVE"}
     devices = {item.cell.scenario.device for item in pending if item.on_gpu}

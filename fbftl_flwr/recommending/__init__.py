@@ -1,0 +1,1 @@
+"""Searching for the defence whose worst case is least bad."""
