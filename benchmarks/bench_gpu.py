@@ -1,5 +1,7 @@
-"""The CIFAR-10 experiment on a GPU from an empty cache, and the backbone beside eager float32."""
+"""Checks a GPU end to end, and times the CIFAR-10 experiment on it from an empty cache."""
 
+import json
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,13 +9,31 @@ from pathlib import Path
 import bench_backbone
 import torch
 from cifar import EXPERIMENT, pretrained
-from measure import Row, empty_cache, options, timed
+from measure import ROOT, Row, empty_cache, options, timed
 
 from fbftl_flwr import load_result
+from fbftl_flwr.runtime.compute import pick_device
+
+
+def checks(scratch: Path) -> Iterator[Row]:
+    """Those of the tests, which use a real GPU where there is one, and both ways to simulate."""
+    own = {"FBFTL_CACHE": scratch / "checks-cache", "PYTHONPATH": ROOT / "tests"}
+    lines = timed(sys.executable, "-m", "support.gpu_checks", cwd=scratch, **own).lines
+    rows = [json.loads(line) for _, line in lines if line.startswith('{"check"')]
+    yield from rows
+    if failed := [row["check"] for row in rows if row["problem"]]:
+        raise RuntimeError(f"these checks failed: {failed}")
+    for engine in ("local", "ray"):
+        words = ("--engine", engine, "--set", "device=cuda", "--out", scratch / engine)
+        seconds = timed("fbftl", "run", *words, FBFTL_CACHE=scratch / f"{engine}-cache").seconds
+        if (result := load_result(scratch / engine)).faults or result.accuracy < 0.95:
+            raise RuntimeError(f"the default audit went wrong with --engine {engine}")
+        yield {"work": f"default audit, {engine}", "seconds": round(seconds, 1)}
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
-    plan, learner = pretrained(arguments, "cuda")  # Fails at once without a GPU.
+    pick_device("cuda")  # Fails at once without a GPU.
+    yield from checks(scratch)
     settings = options({"data.source": arguments.cifar10, "device": "cuda"})
     measured = timed(
         "fbftl",
@@ -33,4 +53,5 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
         "accuracy": result.accuracy,
         "success": result.attack_success.attacked.rate,
     }
+    plan, learner = pretrained(arguments, "cuda")
     yield from bench_backbone.compare(plan, learner.reference.model, images=25_000)

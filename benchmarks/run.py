@@ -9,7 +9,7 @@ from pathlib import Path
 
 from measure import QUIET
 
-QUICK = ["interfaces", "aggregation", "transport", "scale", "images"]
+QUICK = ["interfaces", "routes", "aggregation", "transport", "scale", "images"]
 # These need CIFAR-10 or Fashion-MNIST, and the first pre-trains ResNet-18 unless it is cached.
 SLOW = ["backbone", "triggers", "frozen", "lenet", "defences"]
 ON_REQUEST = ["gpu", "sweep", "suspicion", "byzantine"]

@@ -1,0 +1,30 @@
+"""As many rounds and clients as the default audit, which send a head's worth of zeros back."""
+
+import numpy as np
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from flwr.serverapp.strategy import FedAvg
+
+CLIENTS = ROUNDS = 10
+
+server, client = ServerApp(), ClientApp()
+
+
+@client.train()
+def train(message, context):
+    reply = {"arrays": message.content["arrays"], "metrics": MetricRecord({"num-examples": 1})}
+    return Message(RecordDict(reply), reply_to=message)
+
+
+@server.main()
+def main(grid, context):
+    strategy = FedAvg(fraction_evaluate=0, min_train_nodes=CLIENTS, min_available_nodes=CLIENTS)
+    strategy.start(grid, ArrayRecord([np.zeros(2**17, np.float32)]), ROUNDS)
+    print("Every round is done")
+
+
+if __name__ == "__main__":
+    from flwr.simulation import run_simulation
+
+    run_simulation(server, client, CLIENTS, backend_config={"client_resources": {"num_cpus": 1}})
