@@ -37,7 +37,7 @@ def cpu_seconds() -> float:
 
 def every_attack(subject: Subject) -> list[Attack]:
     """Each trigger plain, amplified and tailored, and each attack on accuracy."""
-    fixed = [Attack.of(subject.settings), *candidates.fixed_attacks(ATTACKS)]
+    fixed = [subject.attack, *candidates.fixed_attacks(ATTACKS)]
     triggers = [attack for attack in fixed if attack.plain != candidates.NO_ATTACK]
     forms = [*fixed, *(trigger.changed(candidates.AMPLIFIED) for trigger in triggers)]
     forms += [known for attack in fixed for known in candidates.knowing_the_rule(attack)]

@@ -34,6 +34,7 @@ from fbftl_flwr.store.result import Certificate, Verdict
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.store.vote_proof import ClientsProof
 
+SQUARE = {"attack.name": "square"}
 RULES = ["median", "krum", "rfa", "clip", "flame", "dnc"]
 template = cache(lambda successes, **options: made("mean", successes, **options))
 
@@ -66,9 +67,9 @@ class Scripted(TrialRunner):
 
 
 def recommended(
-    world, defences=RULES, attacks=("cross",), budget=100, most_lost=0.05, own="square"
+    world, defences=RULES, attacks=("cross",), budget=100, most_lost=0.05, given=SQUARE
 ):
-    subject = Subject(load_scenario(None, {"attack.name": own}))
+    subject = Subject(load_scenario(None, given))
     request = Request(time.monotonic(), budget, most_lost, attacks, defences, None)
     runners = [Scripted(subject, world, Path.cwd() / name, {}) for name in "ab"]
     return Recommender(subject, request, Path.cwd()).decide(*runners)
@@ -175,9 +176,19 @@ def test_it_says_so_when_there_is_nothing_to_go_by():
     assert "nothing is known of them: cross" in recommended(failing("cross", crash)).remains[-1]
     with pytest.raises(InputError, match="no such class"):
         recommended(failing("square", InputError("no such class")))
-    assert recommended(failing("fb-ftl", InputError("needs images")), own="fb-ftl").choice
+    assert recommended(failing("fb-ftl", InputError("needs images")), given={}).choice
     blind = recommended(failing("tailored", InputError("it cannot be copied")))
     assert "No attacker who knows the defence could run" in blind.remains[-1]
+
+
+def test_only_what_suits_the_models_inputs_is_tried(on_texts):
+    given = {key: value for key, value in on_texts.items() if key != "attack.name"}
+    result = recommended(where(median=outcome(200)), ["median", "veto"], (), given=given)
+    tried = {entry.name.partition(",")[0] for entry in result.attacks}
+    assert {"rare-word", "sentence", "ipm"} <= tried and not {"fb-ftl", "square"} & tried
+    assert "does not apply: defense.inference: veto needs images" in fates(result)["veto"]
+    with pytest.raises(InputError, match="square needs images"):
+        recommended(where(), given=on_texts | SQUARE)
 
 
 def test_candidates_come_from_the_catalogue(monkeypatch):

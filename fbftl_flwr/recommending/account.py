@@ -34,7 +34,7 @@ def attack_entries(runner: TrialRunner, threats: Threats) -> list[Entry]:
     def entry(attack: Attack) -> Entry:
         trials = runner.against(UNDEFENDED, [attack])
         if not trials:
-            fate = NO_TIME if attack in threats.asked else "It is kept for the defences."
+            fate = NO_TIME if attack in threats.asked else "It is run only against defences."
         elif trials[0].harm is None:
             fate = "It does not apply: " * trials[0].refused + trials[0].doubt
         elif attack in threats.evasive:

@@ -11,7 +11,6 @@ from fbftl_flwr.app_audit.api import app_run_folder
 from fbftl_flwr.app_audit.project import Project
 from fbftl_flwr.methods.stages import ATTACK, DEFENCES, UPDATE_ATTACK
 from fbftl_flwr.recommending.candidates import check_names
-from fbftl_flwr.recommending.subject import Subject
 from fbftl_flwr.report.ranking import AFFORDABLE_COST
 from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.scenario.loading import Source, load_scenario
@@ -44,23 +43,25 @@ def recommend(
         raise InputError("--max-accuracy-loss: expected a share from 0 to 1")
     check_names("--attacks", attacks, (ATTACK, UPDATE_ATTACK))
     check_names("--defences", defences, DEFENCES)
+    project = None
     if is_app(source):
         project = Project.read(Path(str(source)))
-        subject = Subject(project.scenario(app_scenario, overrides or {}), project)
+        given = project.scenario(app_scenario, overrides or {})
         path = app_run_folder(project, out)
     elif app_scenario is not None:
         raise InputError(f"{source} is not an app's folder, so it takes no scenario beside it")
     else:
-        subject = Subject(load_scenario(source, overrides))
+        given = load_scenario(source, overrides)
         path = Path(fresh_path() if out is None else out).expanduser().absolute()
         if is_occupied(path):
             raise InputError(f"--out: {path} is not empty; choose another folder")
-    if not subject.given.rounds or not subject.given.clients.attackers:
+    if not given.rounds or not given.clients.attackers:
         raise InputError("rounds, clients.attackers: a defence can be chosen only if neither is 0")
     from fbftl_flwr.recommending.recommender import Recommender, Request
+    from fbftl_flwr.recommending.subject import Subject
 
     request = Request(started, budget, max_accuracy_loss, attacks, defences, workers)
-    return Recommender(subject, request, path).run()
+    return Recommender(Subject(given, project), request, path).run()
 
 
 def is_app(source: Source | Scenario) -> bool:

@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fbftl_flwr.disk.files import write_bytes, write_json
-from fbftl_flwr.methods.stages import ATTACK
 from fbftl_flwr.recommending import account
-from fbftl_flwr.recommending.candidates import UNDEFENDED, Attack, Defence, single_defences
+from fbftl_flwr.recommending.candidates import UNDEFENDED, single_defences
 from fbftl_flwr.recommending.confirmation import Confirmation
 from fbftl_flwr.recommending.pasting import lines_to_paste
 from fbftl_flwr.recommending.runner import TrialRunner
 from fbftl_flwr.recommending.search import SEARCH_END, THREATS_END, Budget, Search
-from fbftl_flwr.recommending.subject import HOLDOUT, Subject
+from fbftl_flwr.recommending.subject import DEFAULT_ATTACK, HOLDOUT, Subject
 from fbftl_flwr.recommending.threats import Threats, find_threats
 from fbftl_flwr.recommending.workers import Workers
 from fbftl_flwr.report.figures import points
@@ -24,7 +23,7 @@ from fbftl_flwr.report.page import write_report
 from fbftl_flwr.report.repeating import as_toml, changed_settings
 from fbftl_flwr.runtime.compute import pick_device
 from fbftl_flwr.runtime.errors import InputError
-from fbftl_flwr.scenario.keys import FIELDS
+from fbftl_flwr.scenario.schema import Scenario
 from fbftl_flwr.store import recommendation as stored
 from fbftl_flwr.store.recommendation import Kind, Recommendation
 from fbftl_flwr.store.run_folder import RunFolder, exclusive
@@ -37,7 +36,6 @@ log = logging.getLogger(__name__)
 # The default budget is the longer of so many seconds and the time of so many quick runs.
 LEAST_SECONDS, RUNS = 165, 200
 MOST_WORKERS = 8  # More would mostly run trials that the race turns out not to need.
-DEFAULT_ATTACK = Attack.of({ATTACK.key: FIELDS[ATTACK.key].default})
 FRESH_SEEDS, MOST_CONFIRMATIONS = 2, 3
 
 
@@ -87,7 +85,7 @@ class Recommender:
             needed = RUNS * quickest + max((own.pretrain for own in times), default=0)
             self.budget = Budget(self.request.started, max(LEAST_SECONDS, needed))
         singles = single_defences(self.request.defences)
-        own = Defence.of(self.subject.settings)
+        own = self.subject.defence
         if own != UNDEFENDED and own.name not in [single.name for single in singles]:
             singles.insert(0, own)
         search = Search(searching, threats, singles, self.request.most_lost)
@@ -100,10 +98,9 @@ class Recommender:
         return self._result(decision, search, threats, len(confirming.trials))
 
     def _without_search(self, runner: TrialRunner, threats: Threats) -> Decision | None:
-        trials, own = runner.against(UNDEFENDED), Attack.of(self.subject.settings)
+        trials, own = runner.against(UNDEFENDED), self.subject.attack
         failed = [trial for trial in trials if trial.harm is None and not trial.refused]
         for mine in runner.against(UNDEFENDED, [own]):
-            # The default attack may not suit this kind of input, where other triggers do.
             unsuited = own == DEFAULT_ATTACK and any(t.run and t.run.success for t in trials)
             if mine.refused and not unsuited:
                 raise InputError(mine.error)
@@ -160,9 +157,9 @@ class Recommender:
         if confirmation := decision.confirmation:
             chosen = confirmation.defence
             guarded = self.subject.scenario(confirmation.worst_attack, chosen, {HOLDOUT: 0})
-            scenario = changed_settings(guarded.model_dump(mode="json"))
-            if self.subject.project:
-                scenario.pop("rounds", None)
+            # An app decides its own rounds, so the file must not name them.
+            unset = {"rounds": Scenario().rounds} if self.subject.project else {}
+            scenario = guarded.model_dump(mode="json") | unset
             choice = confirmation.choice(lines_to_paste(guarded) if self.subject.project else None)
             remains = list(account.remaining_risks(confirmation, choice))
         attacks = account.attack_entries(search.runner, threats)
@@ -186,7 +183,6 @@ class Recommender:
         write_json(self.path / stored.RECOMMENDATION_FILE, result.model_dump(mode="json"))
         if result.scenario is not None:
             text = "# The recommended defence, and the attack that did best against it.\n"
-            write_bytes(
-                self.path / stored.SCENARIO_FILE, (text + as_toml(result.scenario)).encode()
-            )
+            text += as_toml(changed_settings(result.scenario))
+            write_bytes(self.path / stored.SCENARIO_FILE, text.encode())
         write_report(self.path)

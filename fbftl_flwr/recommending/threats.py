@@ -38,7 +38,7 @@ def works(trial: Trial) -> bool:
 def find_threats(runner: TrialRunner, only: Collection[str], deadline: float) -> Threats:
     """Each attack runs undefended in its strongest blind form. The leading triggers, and the
     attack on accuracy, then also get an attacker who knows the rule."""
-    own, seed = Attack.of(runner.subject.settings), runner.subject.given.seed
+    own, seed = runner.subject.attack, runner.subject.given.seed
     asked: list[Attack] = []
 
     def possible(attacks: Iterable[Attack]) -> list[Attack]:

@@ -18,20 +18,10 @@ def without_paths(
     runs: Sequence[Run], unfinished: Sequence[CellEntry], folder: Path
 ) -> tuple[list[Run], list[CellEntry]]:
     """Two files of one name keep as many folders as it takes to tell them apart."""
-    tables = [table for run in runs for table in (run.result.scenario, run.labels)]
-    values = [value for table in tables for value in _values(table)]
-    paths = {value for value in values if isinstance(value, str) and os.path.isabs(value)}
-    names = {path: _shortest_name(path, paths) for path in paths}
+    names = _names_of_paths([table for run in runs for table in (run.result.scenario, run.labels)])
     # These may hold spaces, where the pattern would stop.
-    known = {*(os.path.dirname(path) for path in paths), str(folder), os.path.expanduser("~")}
+    known = {*(os.path.dirname(path) for path in names), str(folder), os.path.expanduser("~")}
     prefixes = sorted((p + os.sep for p in known if " " in p), key=len, reverse=True)
-
-    def setting(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: v if _names_class(key, value) else setting(v) for key, v in value.items()}
-        if isinstance(value, list):
-            return list(map(setting, value))
-        return names.get(value, value) if isinstance(value, str) else value
 
     def message(text: str) -> str:
         for prefix in prefixes:
@@ -41,27 +31,35 @@ def without_paths(
     def shown(run: Run) -> Run:
         result = run.result
         changes = {
-            "scenario": setting(result.scenario),
+            "scenario": _renamed(result.scenario, names),
             "warnings": list(map(message, result.warnings)),
             "faults": [f.model_copy(update={"reason": message(f.reason)}) for f in result.faults],
         }
-        return replace(run, result=result.model_copy(update=changes), labels=setting(run.labels))
+        return replace(
+            run, result=result.model_copy(update=changes), labels=_renamed(run.labels, names)
+        )
 
     return list(map(shown, runs)), [
         cell.model_copy(update={"error": cell.error and message(cell.error)}) for cell in unfinished
     ]
 
 
-def without_folders(settings: dict[str, Any]) -> dict[str, Any]:
-    """Of one scenario's flat settings."""
+def without_folders(scenario: dict[str, Any]) -> dict[str, Any]:
+    return dict(_renamed(scenario, _names_of_paths([scenario])))
 
-    def shown(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(shown, value))
-        return PurePath(value).name if isinstance(value, str) and os.path.isabs(value) else value
 
-    classes = ("attack.target", "attack.source", "data.public_lacks")
-    return {key: value if key in classes else shown(value) for key, value in settings.items()}
+def _names_of_paths(tables: Sequence[dict[str, Any]]) -> dict[str, str]:
+    values = [value for table in tables for value in _values(table)]
+    paths = {value for value in values if isinstance(value, str) and os.path.isabs(value)}
+    return {path: _shortest_name(path, paths) for path in paths}
+
+
+def _renamed(value: Any, names: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {k: v if _names_class(k, value) else _renamed(v, names) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_renamed(item, names) for item in value]
+    return names.get(value, value) if isinstance(value, str) else value
 
 
 def _names_class(key: str, section: dict[str, Any]) -> bool:

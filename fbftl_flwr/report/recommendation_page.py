@@ -14,7 +14,7 @@ from fbftl_flwr.report.recommendation_summary import (
     gate_command,
     search_sentence,
 )
-from fbftl_flwr.report.repeating import as_toml
+from fbftl_flwr.report.repeating import as_toml, changed_settings
 from fbftl_flwr.report.sweep_page import address
 from fbftl_flwr.store.recommendation import (
     CHOSEN,
@@ -22,6 +22,7 @@ from fbftl_flwr.store.recommendation import (
     SCENARIO_FILE,
     SEARCH,
     Entry,
+    Recommendation,
     read_recommendation,
 )
 
@@ -40,7 +41,7 @@ def recommendation_page(path: Path) -> Page:
     ]
     downloads = {}
     if choice := result.choice:
-        scenario = as_toml(without_folders(result.scenario or {}))
+        scenario = as_toml(changed_settings(without_folders(result.scenario or {})))
         downloads[SCENARIO_FILE] = scenario
         blocks += [exposure_table(choice), Notes(list(choice_sentences(choice)))]
         blocks += (
@@ -51,7 +52,7 @@ def recommendation_page(path: Path) -> Page:
             Code("Keep it that way in CI", gate_command(result, choice, SCENARIO_FILE)),
         ]
     blocks += [
-        Charts([*_chart("Attack", result.attacks), *_chart("Defence", result.defences)]),
+        Charts(list(_charts(result))),
         *[_defences_table(result.defences, path)] * bool(result.defences),
         _attacks_table(result.attacks, path),
         Notes([search_sentence(result)]),
@@ -75,16 +76,20 @@ def _text(message: str) -> str:
     return FOLDERS_IN_TEXT.sub("", message)
 
 
-def _chart(kind: str, entries: Sequence[Entry]) -> Iterator[Chart]:
+def _charts(result: Recommendation) -> Iterator[Chart]:
+    if bars := [rate_bar(own.name, own.harm, alarming=True) for own in result.attacks if own.harm]:
+        yield bar_chart("Harm with no defence", HARM, bars, ("Harm (%)", "Attack"))
     bars = [
-        rate_bar(own.name, own.harm, alarming=own.fate != CHOSEN) for own in entries if own.harm
+        rate_bar(f"{own.name} ({own.runs})", own.harm, alarming=own.fate != CHOSEN)
+        for own in result.defences
+        if own.harm
     ]
-    title, caption = "Harm with no defence", HARM
-    if kind == "Defence":
-        title = "Worst harm found under each defence"
-        caption = "The chosen one is blue. One that was dropped early may be worse than shown."
+    caption = (
+        "The chosen one is blue. In brackets is the number of attacks met: a defence that was "
+        "dropped after few may be far worse than shown."
+    )
     if bars:
-        yield bar_chart(title, caption, bars, ("Harm (%)", kind))
+        yield bar_chart("Worst harm found so far", caption, bars, ("Harm (%)", "Defence"))
 
 
 def _harm(entry: Entry, path: Path) -> Cell:

@@ -61,8 +61,8 @@ def search_sentence(result: Recommendation) -> str:
     if result.held_out:
         scored = f"{result.held_out:,} samples that were kept from the clients"
     return (
-        f"The search tried {attacks} attacks and {defences} defences, on {scored}. It all took "
-        f"{result.runs} runs and {result.seconds:.0f} s, of a budget of {result.budget:.0f} s."
+        f"The search ran {attacks} attacks undefended and tried {defences} defences, on {scored}. "
+        f"It all took {result.runs} runs and {result.seconds:.0f} s, of a budget of {result.budget:.0f} s."
     )
 
 

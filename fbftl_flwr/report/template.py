@@ -59,7 +59,7 @@ PAGE = """
 {% for row in part.rows %}<tr>{% for cell in row %}
 <td data-column="{{ part.header[loop.index0] }}"
  class="{{ 'key ' if loop.index <= part.keys }}{{ 'plain' if cell is plain }}">
-<div>{% if cell.link %}<a href="{{ cell.link }}">{{ cell }}</a>
+<div>{% if cell.link %}<a href="{{ cell.link }}">{{ words(cell) }}</a>
 {%- elif cell.best %}<b>{{ words(cell) }}</b>{% else %}{{ words(cell) }}{% endif %}</div></td>
 {% endfor %}</tr>
 {% endfor %}</tbody></table>

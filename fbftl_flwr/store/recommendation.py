@@ -68,7 +68,7 @@ class Recommendation(Stored):
     attacks: list[Entry]
     defences: list[Entry]
     app: bool
-    scenario: dict[str, Any] | None  # The settings of `recommended.toml`.
+    scenario: dict[str, Any] | None  # The one that `recommended.toml` gives.
     held_out: int  # The search scored so many of the clients' samples; with 0, the test part.
     runs: int
     seconds: float
