@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -22,11 +23,13 @@ from fbftl_flwr.report.charts.rendering import as_file
 from fbftl_flwr.report.formats import as_markdown
 from fbftl_flwr.report.latex import as_latex
 from fbftl_flwr.report.page import write_report
+from fbftl_flwr.report.sweep_page import sweep_page
 from fbftl_flwr.report.tables import proof_tables
-from fbftl_flwr.report.writing import SIGNATURES
+from fbftl_flwr.report.writing import SIGNATURES, write_page
 from fbftl_flwr.scenario.loading import parse_overrides
 from fbftl_flwr.store.patch_proof import PatchProof
 from fbftl_flwr.store.result import Certificate
+from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.store.vote_proof import ClientBounds, ClientsProof
 
 HOSTILE = '=1+1 <img src=x onerror="document.title=7"> \\input{x} $a_b$ | [c](d)'
@@ -167,3 +170,16 @@ def test_proofs_have_charts_and_tables():
     assert b"Hostile clients" in as_file(by_clients, "svg", "")
     assert b"This attack, measured" in as_file(by_case, "svg", "")
     assert [table.rows[1][-1][:4] for table in proof_tables(proven)] == ["25.0", "9.0%"]
+
+
+def test_no_setting_is_dropped_from_a_large_sweep(tmp_path):
+    runs = [
+        replace(made("mean", 200 + n, attack__tau=n / 100), folder=RunFolder(tmp_path / str(n)))
+        for n in range(1, 46)
+    ]
+    page = write_page(tmp_path, sweep_page(tmp_path, runs, []), samples=True).read_text()
+    for n in range(1, 46):
+        assert f'href="{n}/report.html"' in page
+        assert f"tau={n / 100} & no defence & 1,000 & {20 + n / 10:.1f}" in (
+            Path("tables.tex").read_text()
+        )

@@ -62,7 +62,8 @@ def search_sentence(result: Recommendation) -> str:
         scored = f"{result.held_out:,} samples that were kept from the clients"
     return (
         f"The search ran {attacks} attacks undefended and tried {defences} defences, on {scored}. "
-        f"It all took {result.runs} runs and {result.seconds:.0f} s, of a budget of {result.budget:.0f} s."
+        f"It all took {result.runs} runs and {result.seconds:.0f} s, of a budget of "
+        f"{result.budget:.0f} s."
     )
 
 
