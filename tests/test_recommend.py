@@ -133,6 +133,17 @@ def test_a_proof_stands_in_for_a_weakened_attack():
     assert "against any 3 hostile clients" in choice.proven[0]
 
 
+def test_the_attack_that_remains_is_also_run_with_no_defence():
+    def world(attack, defence, seed):
+        if "cross" in attack:
+            return outcome(200 if seed else 990) if defence == UNDEFENDED.name else outcome(0)
+        return outcome(700 if defence == UNDEFENDED.name else 300)
+
+    choice = recommended(world, ["median"]).choice
+    assert choice.undefended.success.attack == choice.defended.success.attack
+    assert choice.undefended.success.attacked.rate == 0.7
+
+
 def test_the_limit_on_accuracy_decides():
     world = where(krum=outcome(0, correct=860), rfa=outcome(300))
     assert recommended(world).choice.accuracy_cost == pytest.approx(0.04)

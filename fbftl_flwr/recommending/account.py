@@ -92,6 +92,9 @@ def remaining_risks(confirmation: Confirmation, choice: Choice) -> Iterator[str]
             f"The attack {success.attack} still succeeds on {percent(success.attacked)}, and on "
             f"{percent(success.no_attackers)} with no attackers."
         )
+    before = choice.undefended.success
+    if success and before and success.attacked.low > before.attacked.high:
+        yield "The defence protects the accuracy, but makes that trigger more successful."
     if accuracy.attacked.high < accuracy.no_attackers.low:
         yield f"The attack {accuracy.attack} still lowers the accuracy."
     if weakened := [t for t in confirmation.defended if t.run and not t.run.result.attack_complete]:

@@ -47,8 +47,12 @@ class Confirmation:
         deadline: float,
     ) -> "Confirmation":
         sides = (defence, UNDEFENDED)
+        attacks = {own: _strongest(search, own) for own in sides}
+        # So that what remains can be set beside the same attack with no defence.
+        remaining = max(search.runner.against(defence, attacks[defence]), key=_danger)
+        attacks[UNDEFENDED] = list(dict.fromkeys([*attacks[UNDEFENDED], remaining.pairing.attack]))
         planned = {
-            seed: [Pairing(a, own, seed) for own in sides for a in _strongest(search, own)]
+            seed: [Pairing(attack, own, seed) for own in sides for attack in attacks[own]]
             for seed in seeds
         }
         timing = [Pairing(NO_ATTACK, own, seeds[0]) for own in sides]
