@@ -8,7 +8,8 @@ from flwr.serverapp.strategy import FedAvg
 
 CLIENTS = ROUNDS = 10
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 @client.train()
