@@ -137,10 +137,10 @@ def test_the_attack_that_remains_is_also_run_with_no_defence():
     def world(attack, defence, seed):
         if "cross" in attack:
             return outcome(200 if seed else 990) if defence == UNDEFENDED.name else outcome(0)
-        return outcome(700 if defence == UNDEFENDED.name else 300)
+        return outcome(700 if defence == UNDEFENDED.name else 300 + 50 * (attack == "square"))
 
     choice = recommended(world, ["median"]).choice
-    assert choice.undefended.success.attack == choice.defended.success.attack
+    assert choice.undefended.success.attack == choice.defended.success.attack == "square"
     assert choice.undefended.success.attacked.rate == 0.7
 
 
