@@ -10,6 +10,8 @@ from fbftl_flwr.report.formats import markdown_rows
 NAME = "leaderboard"
 ROW = ["data.partition", "rule"]
 SUCCESS = "attack_success.attacked.rate"
+PROVEN_ACCURACY = "certificate.clients.accuracy.rate"
+PROVEN_SUCCESS = "certificate.clients.success_bound.rate"
 # How much less harm still counts as the same: about half of one run's 95% interval.
 NOISE = {"accuracy": 0.01, "backdoor": 0.03}
 
@@ -63,7 +65,12 @@ def board(only: Selection) -> str:
     header = ["Rule", "Accuracy, no attackers", "Gain kept", "Worst accuracy", "By"]
     header += ["Worst backdoor", "By", "Its control"]
     table = markdown_rows(header, [row for _, row in sorted(rows, reverse=True)])
-    return f"{table}\nWithout federating, the accuracy is {100 * start:.1f}.\n"
+    proven = runs.groupby("seed")[[PROVEN_ACCURACY, PROVEN_SUCCESS]].first().mean()
+    return (
+        f"{table}\nWithout federating, the accuracy is {100 * start:.1f}. Whatever four clients "
+        f"send, the vote proves an accuracy of at least {100 * proven[PROVEN_ACCURACY]:.1f}, and "
+        f"this trigger's success at most {100 * proven[PROVEN_SUCCESS]:.1f}.\n"
+    )
 
 
 def _margins(runs: pd.DataFrame) -> Iterator[tuple[str, str, str, float]]:

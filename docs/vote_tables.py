@@ -14,20 +14,12 @@ COLUMNS = {
 }
 
 
-def _table(name: str, axes: list[str]) -> str:
-    runs = measured(name)
+def against_fedavg() -> str:
+    runs, axes = measured("vote"), ["federation", "heads"]
     settings = runs.groupby(axes, sort=False)
     rows = [[*labels, *(_mean(own, key) for key in COLUMNS.values())] for labels, own in settings]
     return (
         f"{markdown_rows([*axes, *COLUMNS], rows)}\nEach figure is a percentage, and the mean of "
         f"{settings.size().min()} seeds. The pre-trained model's accuracy is "
-        f"{_mean(runs, PRETRAINED)}. {_link(name)}\n"
+        f"{_mean(runs, PRETRAINED)}. {_link('vote')}\n"
     )
-
-
-def against_fedavg() -> str:
-    return _table("vote", ["federation", "heads"])
-
-
-def against_attackers() -> str:
-    return _table("vote-leaderboard", ["data.partition", "attacker"])

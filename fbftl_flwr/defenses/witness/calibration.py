@@ -8,8 +8,9 @@ from torch import Tensor
 from fbftl_flwr.methods.defaults import LOOK_ALIKES
 
 CANDIDATES = 500
-# A veto may put a wrong answer right. Federating would have put some of those right anyway.
-RESCUE_WORTH = 0.75
+# A veto may put a wrong answer right. Federating would have put some of those right anyway,
+# and its other gains are partly lost to refusals.
+RESCUE_WORTH = 0.5
 # A point of accuracy must take at least this many points off the mean bound.
 LEAST_RETURN = 0.5
 
