@@ -55,6 +55,13 @@ def _one_size(clients: int, values: int, byzfl: object) -> Iterator[Row]:
             byzfl and byzfl.TrMean(attackers),
         ),
         "Krum": (ours.Krum(attackers), flower.Krum(num_malicious_nodes=attackers), None),
+        "Multi-Krum": (
+            ours.MultiKrum(attackers),
+            flower.MultiKrum(
+                num_malicious_nodes=attackers, num_nodes_to_select=clients - attackers
+            ),
+            None,
+        ),
         "Bulyan": (ours.Bulyan(attackers), flower.Bulyan(num_malicious_nodes=attackers), None),
     }
     for name, (rule, theirs, plain) in rules.items():
@@ -62,10 +69,10 @@ def _one_size(clients: int, values: int, byzfl: object) -> Iterator[Row]:
         if plain:  # ByzFL takes a ready matrix and checks nothing.
             calls["byzfl"] = lambda plain=plain: plain(vectors)
         calls["one_read"] = vectors.max
-        if name == "Bulyan" and values > 200_000:  # Flower's would take minutes.
+        if name == "Bulyan" and clients * values > 2e7:  # Flower's would take minutes.
             del calls["flower"]
         seconds = side_by_side(15 if clients * values < 5e7 else 3, receive, **calls)
-        if name not in ("Bulyan", "Krum"):  # Flower selects otherwise, and in float32.
+        if name not in ("Bulyan", "Krum", "Multi-Krum"):  # Flower selects otherwise, and in float32.
             np.testing.assert_allclose(*(out["0"].numpy() for out in outputs.values()), atol=1e-5)
         yield {"rule": name, "clients": clients, "values": values, **seconds}
 

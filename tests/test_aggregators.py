@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -52,6 +53,24 @@ def test_output_is_finite_for_anything_that_passes_the_checks(name, seed):
     assert combined.shares.min() >= 0
     assert combined.shares.sum() == pytest.approx(1) or not combined.shares.any()
     np.testing.assert_array_equal(rows, before)
+
+
+@every_rule
+def test_a_round_takes_less_than_twice_the_replies_memory(name, monkeypatch):
+    """The whole model is its last layer, on which several rules look closely."""
+    monkeypatch.setattr("fbftl_flwr.aggregators.matrix.BLOCK_VALUES", 40_000)
+    monkeypatch.setattr("fbftl_flwr.aggregators.matrix.LEAST_WIDTH", 2000)
+    monkeypatch.setattr("fbftl_flwr.runtime.cores.core_count", lambda: 2)
+    rows, shape = np.random.default_rng(0).standard_normal((20, 50_000), np.float32), (10, 5000)
+    updates = replace(Updates.of(rows), layout=Layout({"weights": shape}))
+    for number in range(3):
+        updates.model = {"weights": np.full(shape, number, np.float32)}
+        if number == 2:
+            tracemalloc.start()
+        updates.state = RULES[name].aggregate(updates).state
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2 * rows.nbytes
 
 
 @every_rule

@@ -160,8 +160,7 @@ def test_alignins_does_not_let_a_lone_admitted_reply_set_the_bound():
 
 
 def test_deepsight_on_paper():
-    changes = np.array([[[2, -1], [0, 1], [0, 0]], [[1, 1], [-2, 0], [0, 1]]])
-    energies = deepsight.normalised_energies(changes)
+    energies = deepsight.normalised_energies(np.array([[3, 1, 0], [2, 2, 1]]))
     np.testing.assert_allclose(energies, [[0.9, 0.1, 0], [4 / 9, 4 / 9, 1 / 9]])
     assert list(deepsight.threshold_exceedings(energies)) == [1, 2]
     ratios = deepsight.probability_ratios(np.log([[3.0, 1]] * 3), np.zeros((3, 2)))
@@ -170,8 +169,9 @@ def test_deepsight_on_paper():
 
 def test_deepsight_finds_the_output_layer_wherever_it_lies():
     layout = Layout({"out.weight": (3, 2), "out.bias": (3,), "in.weight": (2, 2), "in.bias": (2,)})
-    changes, biases = deepsight.output_layer(replace(Updates.of([range(15)]), layout=layout), 3)
-    assert changes.tolist() == [[[0, 1, 6], [2, 3, 7], [4, 5, 8]]]
+    updates = replace(Updates.of([[0, -1, *range(2, 15)]]), layout=layout)
+    moved, biases = deepsight.output_layer(updates, 3)
+    assert moved.tolist() == [[0 + 1 + 6, 2 + 3 + 7, 4 + 5 + 8]]
     assert biases.tolist() == [[6, 7, 8]]
 
 
@@ -182,7 +182,7 @@ def test_deepsight_drops_a_suspects_whole_cluster_and_clips_the_rest():
     rows[:4] = [-1, 1, -1, 1, -1, 0.31, 0, 0, 0, 0]
     rows[3, 5] = 0.32
     rows[:4, 6:] += 0.003 * np.eye(4)
-    energies = deepsight.normalised_energies(rows[:, :, None])
+    energies = deepsight.normalised_energies(np.abs(rows))
     assert list(deepsight.threshold_exceedings(energies)[:5]) == [5, 5, 5, 6, 10]
     found = step(rules.DeepSight(), rows, context=PlainServer())
     np.testing.assert_allclose(found.update, clipped(rows[4:], np.median(norm(rows, axis=1))))

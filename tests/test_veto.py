@@ -277,7 +277,7 @@ def test_undefended_it_beats_fb_ftl_in_the_corner_and_does_better_elsewhere(plan
 def test_knowing_the_vetoes_beats_ignoring_them(finished, plan, learner):
     model, samples = learner.reference.fast, plan.data.test[plan.data.test.labels != 8][:16]
     vetoed = Vetoed(model, copy.deepcopy(fbftl_flwr.load_model(finished[0]).views), 8)
-    attack = Adaptive(tau=0.5, steps=20, restarts=1)
+    attack = Adaptive(tau=0.6, steps=20, restarts=1)
     blind, knowing = (
         (vetoed(triggers(attack, model, learner, samples, aim)[0]).argmax(dim=1) == 8).sum()
         for aim in (model, vetoed)

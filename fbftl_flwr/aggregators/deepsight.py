@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from fbftl_flwr.aggregators.base import Combined, Updates
 from fbftl_flwr.aggregators.clip import clipped_mean
 from fbftl_flwr.aggregators.clustering import density_clusters, distances_between, equidistant
-from fbftl_flwr.aggregators.linalg import cosines, normalised, row_norms
-from fbftl_flwr.aggregators.matrix import Floats
+from fbftl_flwr.aggregators.linalg import cosines, gram, normalised, row_norms
+from fbftl_flwr.aggregators.matrix import Differences, Floats
 from fbftl_flwr.methods.description import About, Method
 
 NOISE_SETS = 3
@@ -18,7 +18,7 @@ MAX_LOG_RATIO = 50
 
 
 def output_layer(updates: Updates, classes: int) -> tuple[Floats, Floats]:
-    """Each client's change to the output layer, as (client, output, weight), and to its bias.
+    """How far each client moved each output's weights in all, and its change to their bias.
 
     The weights stand in for a bias that the layer lacks. In a model with no matrix, each value
     counts as an output.
@@ -30,13 +30,16 @@ def output_layer(updates: Updates, classes: int) -> tuple[Floats, Floats]:
     last = (fitting or names)[-1]
     outputs = shapes[last][:1] or (1,)
     biases = [name for name in names[names.index(last) + 1 :][:1] if shapes[name] == outputs]
-    parts = [updates.differences.columns(spans[name]).astype(float) for name in (last, *biases)]
-    return np.dstack([part.reshape(len(updates), *outputs, -1) for part in parts]), parts[-1]
+    moved = np.zeros((len(updates), *outputs))
+    for name in (last, *biases):
+        changes = updates.differences.columns(spans[name])
+        moved += [np.abs(own).reshape(*outputs, -1).sum(axis=1, dtype=float) for own in changes]
+    return moved, changes
 
 
-def normalised_energies(changes: Floats) -> Floats:
+def normalised_energies(moved: Floats) -> Floats:
     """The paper's NEUPs."""
-    return np.array([normalised(energies**2) for energies in np.abs(changes).sum(axis=2)])
+    return np.array([normalised(energies**2) for energies in moved])
 
 
 def threshold_exceedings(energies: Floats) -> NDArray[np.intp]:
@@ -93,8 +96,8 @@ class DeepSight(Method):
         rows, norms = updates.differences, row_norms(updates.differences)
         noise = updates.server.noise(NOISE_SETS * self.noise_inputs)
         global_logits = updates.server.logits(updates.model, noise)
-        changes, biases = output_layer(updates, global_logits.shape[1])
-        energies = normalised_energies(changes)
+        moved, biases = output_layer(updates, global_logits.shape[1])
+        energies = normalised_energies(moved)
         exceedings = threshold_exceedings(energies)
         suspect = exceedings <= np.median(exceedings) / 2
         admitted, note = np.ones(len(rows), bool), ""
@@ -106,7 +109,7 @@ class DeepSight(Method):
             views = (
                 np.mean([_apart(distances_between(own, own)) for own in ratios], axis=0),
                 _apart(distances_between(energies, energies)),
-                _apart(1 - cosines(biases @ biases.T)),
+                _apart(1 - cosines(gram(Differences.of(biases)))),
             )
             together = _apart(np.mean(views, axis=0)) == 0
             admitted = 3 * (together & suspect).sum(axis=1) < together.sum(axis=1)

@@ -108,5 +108,6 @@ def _errors(before: Arrays, now: Arrays, drift: Floats) -> dict[str, float]:
     """Scaled to a mean of 1, so that rounds with more or fewer clients compare."""
     if not (both := [sender for sender in now if sender in before]):
         return {}
-    changes = Differences([Layer(drift, [now[sender] - before[sender] for sender in both])])
-    return dict(zip(both, (len(both) * normalised(row_norms(changes))).tolist(), strict=True))
+    changes = (Differences([Layer(drift, [now[sender] - before[sender]])]) for sender in both)
+    errors = np.concatenate([row_norms(change) for change in changes])
+    return dict(zip(both, (len(both) * normalised(errors)).tolist(), strict=True))

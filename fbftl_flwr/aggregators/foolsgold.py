@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fbftl_flwr.aggregators.base import Combined, Layout, Updates
-from fbftl_flwr.aggregators.linalg import cosines, normalised, weighted_sum
-from fbftl_flwr.aggregators.matrix import Floats
+from fbftl_flwr.aggregators.linalg import cosines, gram, normalised, weighted_sum
+from fbftl_flwr.aggregators.matrix import Differences, Floats
 from fbftl_flwr.methods.description import About, Method
 
 
@@ -45,11 +45,11 @@ class FoolsGold(Method):
 
     def aggregate(self, updates: Updates) -> Combined:
         state = dict(updates.state)
-        indicative = updates.differences.columns(_last_matrix(updates.layout)).astype(np.float64)
-        for sender, row in zip(updates.senders, indicative, strict=True):
-            state[str(sender)] = state.get(str(sender), 0) + row
-        histories = np.stack([state[str(sender)] for sender in updates.senders])
-        rates = learning_rates(cosines(histories @ histories.T))
-        update = weighted_sum(updates.differences, rates / len(updates))
+        rows, span = updates.differences, _last_matrix(updates.layout)
+        for index, sender in enumerate(map(str, updates.senders)):
+            state[sender] = state.get(sender, 0) + rows.of_rows([index]).columns(span)[0]
+        histories = Differences.of([state[str(sender)] for sender in updates.senders])
+        rates = learning_rates(cosines(gram(histories)))
+        update = weighted_sum(rows, rates / len(updates))
         note = "" if rates.any() else "all histories are alike; the model is unchanged"
         return Combined(update, normalised(rates), note, state)

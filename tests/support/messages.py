@@ -20,7 +20,7 @@ def toward_one(arrays, updates):
 
 
 class PlainServer:
-    """Runs any arrays as a model whose outputs are its first array's values times the input."""
+    """Runs any arrays as a model whose outputs are its first values times the input."""
 
     def noise(self, count):
         return np.linspace(0.5, 1, count)
@@ -28,7 +28,7 @@ class PlainServer:
     of_one_class = noise
 
     def logits(self, arrays, inputs):
-        return np.outer(inputs, next(iter(arrays.values())))
+        return np.outer(inputs, next(iter(arrays.values())).ravel()[:1000])
 
     hidden = logits
 
