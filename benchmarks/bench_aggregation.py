@@ -72,7 +72,11 @@ def _one_size(clients: int, values: int, byzfl: object) -> Iterator[Row]:
         if name == "Bulyan" and clients * values > 2e7:  # Flower's would take minutes.
             del calls["flower"]
         seconds = side_by_side(15 if clients * values < 5e7 else 3, receive, **calls)
-        if name not in ("Bulyan", "Krum", "Multi-Krum"):  # Flower selects otherwise, and in float32.
+        if name not in (
+            "Bulyan",
+            "Krum",
+            "Multi-Krum",
+        ):  # Flower selects otherwise, and in float32.
             np.testing.assert_allclose(*(out["0"].numpy() for out in outputs.values()), atol=1e-5)
         yield {"rule": name, "clients": clients, "values": values, **seconds}
 

@@ -279,3 +279,35 @@ def defences() -> str:
 def sweep() -> str:
     rows = [[str(row["cells"]), _number(row["seconds"]), _gigabytes(row)] for row in _rows("sweep")]
     return markdown_rows(["Cells", "Seconds", "Peak GB"], rows)
+
+
+def routes() -> str:
+    seconds = {(row["route"], row["app"]): row["seconds"] for row in _rows("routes")}
+    rows = [
+        [route, _number(ours), _number(empty), _times(ours, empty)]
+        for (route, app), ours in seconds.items()
+        if app == "audit" and (empty := seconds[route, "empty"])
+    ]
+    return markdown_rows(["Route", "Warm default audit, s", "Empty app, s", "Ratio"], rows)
+
+
+def app() -> str:
+    rows = [
+        [row["app"], *(_number(row[f"{key}_seconds"]) for key in ("flwr_run", "audit", "app"))]
+        for row in _rows("app")
+    ]
+    header = ["App", "One `flwr run`, s", "`fbftl audit`, s", "Of that, in the app's rounds, s"]
+    return markdown_rows(header, rows)
+
+
+def growth() -> str:
+    measured = _rows("growth")
+    rows = [
+        [
+            *(small["work"], f"{small['size']:,} / {large['size']:,}"),
+            " / ".join(_number(row["seconds"]) for row in (small, large)),
+            " / ".join(map(_gigabytes, (small, large))),
+        ]
+        for small, large in zip(measured[::2], measured[1::2], strict=True)
+    ]
+    return markdown_rows(["What grows", "How many", "Seconds", "Peak GB"], rows)

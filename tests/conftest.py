@@ -15,6 +15,8 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     OMP_WAIT_POLICY="PASSIVE",
     OPENBLAS_NUM_THREADS="1",  # Its threads spin, and the tests share the cores.
+    # Some tests move HOME, and Matplotlib would list the fonts again for each.
+    MPLCONFIGDIR=str(Path(__file__).parents[1] / ".pytest_cache" / "matplotlib"),
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )
 
@@ -23,7 +25,10 @@ from support.processes import Processes
 
 @pytest.fixture(scope="session", autouse=True)
 def session_cache(tmp_path_factory):
-    os.environ["FBFTL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # Parallel workers share it, and so pre-train each model once.
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["FBFTL_CACHE"] = str(shared / "cache")
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))  # For the user's token.
 
 

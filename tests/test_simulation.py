@@ -1,17 +1,23 @@
 """Flower's simulation on Ray, through our launcher and through `flwr run`."""
 
+import pkgutil
 import re
 import shutil
 import signal
+import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
+from flwr.cli.build import build_fab_from_disk
 from support.flower import SuperLink, quiet_home
 from support.processes import ROOT, free_port, wait_until
 from support.scenarios import as_options, own, run
 
 import fbftl_flwr
+from fbftl_flwr.engines.futures_grid import empty_context
+from fbftl_flwr.engines.local import LocalGrid
 
 OWN_CODE = {"defense.filter": own("KeepEven"), "attack.name": own("Stripe"), "rounds": 12}
 OWN_CODE |= {"attack.update": "tailored", "attack.knowledge": "own"}
@@ -86,9 +92,20 @@ def last_accuracy(log):
 
 
 @pytest.mark.parametrize("project", APPS, ids=lambda project: project.parent.name)
-def test_every_example_app_runs(project, processes):
+def test_every_example_app_runs(project, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(project.parent)
+    components = tomllib.loads(project.read_text())["tool"]["flwr"]["app"]["components"]
+    server, client = (pkgutil.resolve_name(components[key]) for key in ("serverapp", "clientapp"))
+    with closing(LocalGrid(client, 5)) as grid:
+        server(grid, empty_context())
+    assert last_accuracy(capsys.readouterr().out) > 0.75
+    assert build_fab_from_disk(project.parent)
+
+
+def test_an_example_app_runs_through_flwr_run(processes):
     nodes = "num-supernodes=5 client-resources-num-cpus=1 init-args-num-cpus=1"
-    log, status = SuperLink(processes).run(project.parent, "--federation-config", nodes)
+    app = ROOT / "strategies/frozen-backbone"
+    log, status = SuperLink(processes).run(app, "--federation-config", nodes)
     assert status == "finished:completed", log
     assert last_accuracy(log) > 0.75
 
