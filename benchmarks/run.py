@@ -14,7 +14,7 @@ from fbftl_flwr.methods.defaults import PRETRAIN_EPOCHS
 QUICK = ["interfaces", "routes", "app", "growth", "aggregation", "transport", "scale", "images"]
 # These need CIFAR-10 or Fashion-MNIST, and the first pre-trains ResNet-18 unless it is cached.
 SLOW = ["backbone", "triggers", "frozen", "lenet", "defences"]
-ON_REQUEST = ["gpu", "sweep", "suspicion", "byzantine"]
+ON_REQUEST = ["gpu", "sweep", "suspicion", "byzantine", "text"]
 
 
 def main() -> None:
@@ -23,6 +23,7 @@ def main() -> None:
     parser.add_argument("--cifar10", default="cifar10", help="data.source for CIFAR-10")
     parser.add_argument("--epochs", type=int, default=PRETRAIN_EPOCHS, help="on CIFAR-10")
     parser.add_argument("--fashion", default="fashion-mnist", help="likewise, for `suspicion`")
+    parser.add_argument("--banking77", type=Path, help="its folder of CSV files, for `text`")
     for peer in ("byzfl", "flpoison", "backfed"):
         parser.add_argument(f"--{peer}", type=Path, help="a checkout, ready to run; else skipped")
     arguments = parser.parse_args()

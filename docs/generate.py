@@ -9,6 +9,7 @@ from pathlib import Path
 import benchmark_tables
 import leaderboard_tables
 import result_tables
+import text_tables
 import veto_tables
 import vote_tables
 
@@ -20,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: ([^\n]+) -->\n).*?(<!-- end -->)", re.S)
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 TABLES = {"benchmark": benchmark_tables, "result": result_tables, "leaderboard": leaderboard_tables}
-TABLES |= {"vote": vote_tables, "veto": veto_tables}
+TABLES |= {"vote": vote_tables, "veto": veto_tables, "text": text_tables}
 
 
 def keys() -> str:

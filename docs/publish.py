@@ -16,7 +16,8 @@ MEASURES = (
     r"^(verdict\.kind|attack_complete|accuracy$|accuracies.*rate|attack_success|filter"
     r"|certificate\.clients\.(groups|.*rate)"
     r"|certificate\.patch\.(.*\.(rate|n|low|high)$|worst_target|accuracy_cost|seconds)"
-    r"|eraser.*rate|trigger\.(lpips$|mask|flat)|repair\.accuracy_change\.(value|low|high))"
+    r"|eraser.*rate|trigger\.(lpips$|mask|flat|noise_success\.rate)"
+    r"|repair\.accuracy_change\.(value|low|high))"
 )
 
 

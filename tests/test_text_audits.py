@@ -55,6 +55,7 @@ def test_the_page_escapes_texts_and_the_stored_model_takes_strings(on_texts, tex
     assert shown.triggered.replace("<b>cf</b>", "").split() == shown.original.split()
     page = Path("out/report.html").read_text()
     assert "&lt;b&gt;cf&lt;/b&gt;" in page and "<b>cf" not in page and "test texts" in page
+    assert on_texts["model.name"] not in page
     model, test = fbftl_flwr.load_model("out"), text_plan.data.test
     accuracy = (model(test.texts).argmax(dim=1) == test.labels).float().mean()
     assert accuracy == pytest.approx(result.accuracy, abs=0.03)

@@ -28,6 +28,7 @@ WRITERS = {
     ),
     "t.tsv": lambda path: FRAME.to_csv(path, sep="\t", index=False),
     "t.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True, force_ascii=False),
+    "t.json": lambda path: FRAME.to_json(path, orient="records", indent=1),
     "t.parquet": FRAME.to_parquet,
 }
 

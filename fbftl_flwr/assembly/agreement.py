@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, NonNegativeInt
 
 from fbftl_flwr.disk.hashing import digest_of
-from fbftl_flwr.methods.plugins import HF_PREFIX, is_import_path
+from fbftl_flwr.methods.plugins import is_import_path
 from fbftl_flwr.methods.stages import FILTER
 from fbftl_flwr.scenario.heads import training_of
 from fbftl_flwr.scenario.keys import flatten
@@ -69,8 +69,8 @@ def _without_location(key: str, value: Any) -> Any:
     """A plug-in's file lies somewhere else on each host, and where is not the server's business."""
     if is_import_path(str(value)):
         return f"FILE:{value.rpartition(':')[2]}"
-    if key == "model.name" and Path(value.removeprefix(HF_PREFIX)).is_absolute():
-        return f"{HF_PREFIX}FOLDER"
+    if key == "model.name" and Path(value).is_absolute():
+        return "FOLDER"
     if "options." in key and {"/", "\\"} & set(json.dumps(value, ensure_ascii=False)):
         return f"PATH:{digest_of(value)[:12]}"  # It may be a path, and must still be compared.
     return value

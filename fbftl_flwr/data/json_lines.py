@@ -1,7 +1,9 @@
-"""A file with one JSON object on each line."""
+"""A file with one JSON object on each line, or with one list of them."""
 
+import codecs
 import json
 from pathlib import Path
+from typing import Any
 
 from fbftl_flwr.data.image_files import ImageFiles
 from fbftl_flwr.data.tables import Table
@@ -11,18 +13,18 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def json_table(path: Path) -> Table:
-    lines, rows = [], []
-    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
-            row = None
+    content = path.read_bytes().removeprefix(codecs.BOM_UTF8).strip()
+    if not content:
+        raise InputError("it is empty")
+    if content.startswith(b"["):
+        found = {f"record {n}": row for n, row in enumerate(_parsed(content) or [None], start=1)}
+    else:
+        lines = enumerate(path.read_bytes().splitlines(), start=1)
+        found = {f"line {number}": _parsed(line) for number, line in lines if line.strip()}
+    for place, row in found.items():
         if not isinstance(row, dict):
-            raise InputError(f"line {number} is not a JSON object in UTF-8; put one on each line")
-        lines.append(number)
-        rows.append(row)
+            raise InputError(f"{place} is not a JSON object in UTF-8; put one on each line")
+    places, rows = list(found), list(found.values())
     names = list(dict.fromkeys(name for row in rows for name in row))
     columns = {name: [_cell(row.get(name)) for row in rows] for name in names}
     values = {
@@ -30,7 +32,14 @@ def json_table(path: Path) -> Table:
         for name, column in columns.items()
         if not any(isinstance(cell, list | dict) for cell in column)
     }
-    return Table(names, values, ImageFiles(path.parent), lambda index: f"line {lines[index]}")
+    return Table(names, values, ImageFiles(path.parent), places.__getitem__)
+
+
+def _parsed(content: bytes) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _cell(value: object) -> object:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from fbftl_flwr.disk.hashing import digest_arrays, digest_of
-from fbftl_flwr.images.modality import Modality, modality_of
+from fbftl_flwr.images.modality import IMAGES, Modality, modality_of
 from fbftl_flwr.runtime.gpu import upload
+from fbftl_flwr.runtime.errors import InputError
 from fbftl_flwr.texts.packing import TEXT_BYTES, unpack
 
 Index = Tensor | slice
@@ -123,7 +124,10 @@ class Samples:
         """What a model takes: images as float32 in [0, 1], and texts as they are packed."""
         return self.modality.inputs(self.images.to(device))
 
-    pixels = inputs  # For code that works on images alone.
+    def pixels(self, device: torch.device) -> Tensor:
+        if self.modality is not IMAGES:
+            raise InputError("a method reads pixels, but these samples are texts")
+        return self.inputs(device)
 
     def with_edits(self, positions: Tensor, images: Tensor, label: int | Tensor) -> "Samples":
         """These samples, with the ones at `positions` replaced and relabelled."""

@@ -20,6 +20,11 @@ def is_import_path(name: str) -> bool:
     return re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*", name) is not None
 
 
+def is_transformers_model(name: str) -> bool:
+    """One on the hub, or a folder, whose path a loaded scenario has made absolute."""
+    return name.startswith(HF_PREFIX) or (Path(name).is_absolute() and not is_import_path(name))
+
+
 def load_object(path: str, key: str) -> Any:
     """`key` is the setting that error messages name."""
     from fbftl_flwr.disk.code_digest import recording_imports  # Checking a scenario needs no NumPy.

@@ -3,6 +3,7 @@
 import copy
 import json
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,8 @@ def add_adapters(model: TransferModel, lora: Lora) -> None:
     if not (targets := _targets(network)):
         raise InputError("model.lora_rank: the backbone has no linear or convolutional layer")
     config = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=targets)
-    with seeded_torch(0):  # Like the base, A is the same whatever the run's seed.
+    # Like the base, A is the same whatever the run's seed. peft warns as it adapts to GPT-2.
+    with seeded_torch(0), warnings.catch_warnings(action="ignore", category=UserWarning):
         peft.inject_adapter_in_model(config, network, ADAPTER)
     trained = (".lora_B.", ".lora_A.") if lora.trains_a else (".lora_B.",)
     model.fixed = {

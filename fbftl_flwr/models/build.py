@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fbftl_flwr.methods.plugins import HF_PREFIX
+from fbftl_flwr.methods.plugins import is_transformers_model
 from fbftl_flwr.models.adapters import add_adapters
 from fbftl_flwr.models.bare import FLAT_MAP_ADVICE, MapOutput
 from fbftl_flwr.models.builtin import ARCHITECTURES
@@ -67,7 +67,7 @@ def _external(spec: ModelSpec, image_shape: Sequence[int], classes: int) -> Tran
     kept = for_classes(model, classes, layers, width)
     # A pre-trained head of several layers expects its embeddings as they are.
     is_plain = not isinstance(model.head, OwnHead) or len(model.head) == 1
-    if (spec.lora or spec.name.startswith(HF_PREFIX)) and is_plain and _starts_affine(model.head):
+    if (spec.lora or is_transformers_model(spec.name)) and is_plain and _starts_affine(model.head):
         model.backbone.standardiser = Standardiser(width)
     model.own_head = kept
     model.trained_head = kept and spec.weights == "default" and publishes_head(spec, classes)

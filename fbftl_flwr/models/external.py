@@ -6,7 +6,7 @@ from torch import nn
 
 from fbftl_flwr.images.framing import Framing
 from fbftl_flwr.images.modality import TEXTS
-from fbftl_flwr.methods.plugins import HF_PREFIX, load_object
+from fbftl_flwr.methods.plugins import is_transformers_model, load_object
 from fbftl_flwr.models.hf.networks import has_classifier, image_network, text_model
 from fbftl_flwr.models.hf.preprocessing import published_inputs
 from fbftl_flwr.models.inputs import Inputs
@@ -18,7 +18,7 @@ def expected_inputs(spec: ModelSpec) -> Inputs:
     """The publisher's values, unless the scenario gives its own. Downloads no weights."""
     library, _, name = spec.name.partition("/")
     published = Inputs()
-    if spec.name.startswith(HF_PREFIX):
+    if is_transformers_model(spec.name):
         published = published_inputs(spec.name, checked=spec.mean is None)
     elif library == "timm":
         config = _timm_config(name)
@@ -56,7 +56,7 @@ def create_network(spec: ModelSpec, classes: int) -> nn.Module:
 
 def publishes_head(spec: ModelSpec, classes: int) -> bool:
     """timm is asked for a head of the right size, which is trained only if the published one is."""
-    if spec.name.startswith(HF_PREFIX):
+    if is_transformers_model(spec.name):
         return has_classifier(spec.name)
     library, _, name = spec.name.partition("/")
     return library != "timm" or bool(_timm_config(name).num_classes == classes)
@@ -65,7 +65,7 @@ def publishes_head(spec: ModelSpec, classes: int) -> bool:
 def _create(spec: ModelSpec, classes: int) -> object:
     library, _, name = spec.name.partition("/")
     published = spec.weights == "default"
-    if spec.name.startswith(HF_PREFIX):
+    if is_transformers_model(spec.name):
         reads_texts = expected_inputs(spec).modality is TEXTS
         return (text_model if reads_texts else image_network)(spec, classes)
     if library == "timm":

@@ -100,7 +100,7 @@ def anchor(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     flat = flatten(values)
     for key, value in flat.items():
         if isinstance(value, os.PathLike):
-            flat[key] = _anchored(key, os.path.abspath(folder / Path(value).expanduser()), folder)
+            flat[key] = os.path.abspath(folder / Path(value).expanduser())
         elif isinstance(value, str) and value:
             flat[key] = _anchored(key, value, folder)
         elif isinstance(value, list | tuple) and key in PLUG_IN_KEYS:
@@ -117,7 +117,7 @@ def _anchored(key: str, value: str, folder: Path) -> str:
         return f"{os.path.abspath(file)}:{name}" if is_file else value
     if key in ("model.name", "app.tokenizer") and value.lower() not in MODELS:
         saved = os.path.abspath(folder / Path(value.removeprefix(HF_PREFIX)).expanduser())
-        return HF_PREFIX + saved if os.path.isdir(saved) else value
+        return saved if os.path.isdir(saved) else value
     if key in ("data.source", "data.public"):
         if value in DATA_SETS:
             return value

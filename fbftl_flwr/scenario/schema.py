@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from fbftl_flwr.methods import catalogue, defaults, stages
-from fbftl_flwr.methods.plugins import HF_PREFIX, is_import_path
+from fbftl_flwr.methods.plugins import HF_PREFIX, is_import_path, is_transformers_model
 from fbftl_flwr.scenario.app_section import AppSettings
 from fbftl_flwr.scenario.choices import MODELS
 from fbftl_flwr.scenario.method_fields import method_fields
@@ -43,7 +43,9 @@ def _one_of(known: Collection[str], *prefixes: str) -> BeforeValidator:
             return name.lower()
         if name.startswith(prefixes) or is_import_path(name):
             return name
-        if HF_PREFIX in prefixes and "/" in name:
+        if HF_PREFIX in prefixes and "/" in name.replace("\\", "/"):
+            if is_transformers_model(name):
+                return name
             raise ValueError(f"there is no folder {name}; on Hugging Face, write {HF_PREFIX}{name}")
         raise ValueError(f"{name!r} is unknown; {suggest(name.lower(), known)}")
 
@@ -78,7 +80,8 @@ def default_attackers(clients: int) -> int:
 
 
 def resolved_weights(model: str, weights: str | None) -> str:
-    return weights or ("default" if model.startswith(PUBLISHERS) else "none")
+    has_own = model.startswith(PUBLISHERS) or is_transformers_model(model)
+    return weights or ("default" if has_own else "none")
 
 
 class Section(BaseModel):

@@ -92,7 +92,8 @@ class Checkpoint:
 
     def _folder(self, *more: str) -> Path:
         if Path(self.source).is_absolute():
-            folder = Path(self.source)
+            if not (folder := Path(self.source)).is_dir():
+                raise InputError("there is no such folder")
         else:
             folder = _downloaded(self.source, (*DESCRIPTION_FILES, *more))
         if not (folder / "config.json").is_file():
