@@ -37,7 +37,8 @@ print(time.perf_counter() - start[0], time.process_time() - start[1])
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     command = "fbftl", "run", *options(AUDIT | {"data.source": arguments.banking77})
-    yield _measured("audit", *command, "--out", scratch / "out", FBFTL_CACHE=empty_cache(scratch))[0]
+    row, _ = _measured("audit", *command, "--out", scratch / "o", FBFTL_CACHE=empty_cache(scratch))
+    yield row
     row, plain = _measured("plain script", sys.executable, "-c", ONE_PASS, arguments.banking77)
     yield row
     seconds, cpu_seconds = (round(float(word), 1) for word in plain.lines[-1][1].split())

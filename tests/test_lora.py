@@ -17,6 +17,7 @@ import fbftl_flwr
 from fbftl_flwr import InputError, load_scenario
 from fbftl_flwr.assembly.model import build_learner, model_identity
 from fbftl_flwr.assembly.plan import make_plan
+from fbftl_flwr.models.adapter_scale import CURVATURE, SAMPLES
 from fbftl_flwr.training import learner as learner_module
 
 LORA = {"model.lora_rank": 2, "device": "cpu"}
@@ -47,7 +48,7 @@ def test_only_adapters_and_the_head_travel_and_copies_share_the_base(on_texts, f
 
 def test_with_a_frozen_a_the_mean_of_updates_is_the_mean_of_models(on_texts):
     def error(factors):
-        settings = {"model.lora_factors": factors, "model.lora_scale": 50, "clients.batch_size": 8}
+        settings = {"model.lora_factors": factors, "clients.batch_size": 8}
         learner, examples = lora_learner(on_texts | settings)
         clients = [trained(learner, examples, seed) for seed in (0, 1)]
         mean = {name: (clients[0][name] + clients[1][name]) / 2 for name in clients[0]}
@@ -62,7 +63,7 @@ def test_a_batch_in_pieces_and_the_fast_model_match_the_plain_ones(on_texts, mon
     monkeypatch.setattr(
         learner_module, "mixed_precision", lambda _: torch.autocast("cpu", enabled=False)
     )
-    learner, examples = lora_learner(on_texts | {"clients.batch_size": 500, "model.lora_scale": 20})
+    learner, examples = lora_learner(on_texts | {"clients.batch_size": 500})
     batch = torch.arange(len(examples))
     assert len(learner._pieces(examples, batch)) > 2
     after = trained(learner, examples)
@@ -80,7 +81,7 @@ def test_a_batch_in_pieces_and_the_fast_model_match_the_plain_ones(on_texts, mon
 
 
 def test_a_text_run_keeps_its_base_and_peft_loads_its_adapter(on_texts):
-    result = run(on_texts | LORA | {"model.lora_scale": 20, "defense.aggregator": "median"}, "out")
+    result = run(on_texts | LORA | {"defense.aggregator": "median"}, "out")
     assert not result.faults and result.model_changed
     stored = load_file("out/model.safetensors")
     stored = {name.replace(".base_layer", ""): value for name, value in stored.items()}
@@ -115,6 +116,19 @@ def test_an_image_runs_adapter_holds_its_head(tmp_path):
     pixels = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
     expected = fbftl_flwr.load_model("out")(pixels)
     torch.testing.assert_close(adapted(2 * pixels - 1).logits, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_a_is_scaled_to_the_curvature_that_the_whole_jacobian_gives(on_texts):
+    plan = make_plan(load_scenario(overrides=on_texts | LORA))
+    model, inputs = plan.pretrainer.model(), plan.data.public[:SAMPLES].inputs("cpu")
+    factors = [value for name, value in model.named_parameters() if "lora_B" in name]
+    logits = model(inputs)
+    rows = [
+        torch.cat([own.flatten() for own in torch.autograd.grad(one, factors, retain_graph=True)])
+        for one in (logits - logits.mean(dim=1, keepdim=True)).flatten()
+    ]
+    curvature = torch.linalg.matrix_norm(torch.stack(rows), ord=2) ** 2 / logits.numel()
+    assert 0.95 * CURVATURE < curvature < 1.5 * CURVATURE
 
 
 def test_the_scale_tells_two_models_apart(on_texts):

@@ -16,7 +16,7 @@ from fbftl_flwr.disk import cache
 from fbftl_flwr.disk.code_digest import code_digest
 from fbftl_flwr.disk.hashing import Arrays, digest_arrays
 from fbftl_flwr.methods.stages import PRETRAINING
-from fbftl_flwr.models.adapters import balance_adapters
+from fbftl_flwr.models.adapter_scale import scale_adapters
 from fbftl_flwr.models.identity import backbone_digest
 from fbftl_flwr.models.transfer import TransferModel, load_arrays, to_arrays
 from fbftl_flwr.runtime.gpu import upload
@@ -63,8 +63,12 @@ class Pretrainer:
         arrays = self._with_head()
         if not self.initial.has_adapters:
             return arrays
-        balance_adapters(model := self.model(arrays), self.data.public)
-        return to_arrays(model)
+
+        def scaled() -> Arrays:
+            scale_adapters(model := self.model(arrays), self.data.public)
+            return to_arrays(model, without=[name for name in arrays if ".lora_A." not in name])
+
+        return arrays | cache.fetch("pretrained", cache.key_of(self.key(), "adapters"), scaled)
 
     def _with_head(self) -> Arrays:
         if not self.schedule.epochs or self.initial.trained_head:

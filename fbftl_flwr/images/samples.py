@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fbftl_flwr.disk.hashing import digest_arrays, digest_of
 from fbftl_flwr.images.modality import IMAGES, Modality, modality_of
-from fbftl_flwr.runtime.gpu import upload
 from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.runtime.gpu import upload
 from fbftl_flwr.texts.packing import TEXT_BYTES, unpack
 
 Index = Tensor | slice

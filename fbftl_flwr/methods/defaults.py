@@ -4,4 +4,3 @@ POISON_RATE = 0.5
 PRETRAIN_EPOCHS, PRETRAIN_RATE, PRETRAIN_BATCH, PRETRAIN_SHIFT = 10, 0.1, 64, 0.1
 LOCAL_EPOCHS, LOCAL_RATE, LOCAL_BATCH = 1, 0.1, 64
 LOOK_ALIKES = 40  # Images in a group that is held out together, on average.
-LORA_SCALE = 1.5  # Chosen on held-out images and texts.

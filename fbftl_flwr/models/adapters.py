@@ -8,19 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 from torch import nn
 
-from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.classifier import OwnHead, own_head_state
 from fbftl_flwr.models.hf.checkpoint import require_extra
 from fbftl_flwr.models.spec import Lora
 from fbftl_flwr.models.transfer import BACKBONE_PREFIX, TransferModel
-from fbftl_flwr.runtime.compute import seeded_torch, threads
+from fbftl_flwr.runtime.compute import seeded_torch
 from fbftl_flwr.runtime.errors import InputError
 
 ADAPTER = "default"
-BALANCED_ON = 16
 PEFT_PREFIX = "base_model.model."
 
 
@@ -49,37 +46,10 @@ def add_adapters(model: TransferModel, lora: Lora) -> None:
     model.has_adapters, model.backbone.stochastic = True, False
 
 
-def balance_adapters(model: TransferModel, public: Samples) -> None:
-    """Scale A so that B's gradient is `alpha / rank` times as long as the head's.
-
-    Models differ more than tenfold in that, so no one learning rate would suit them otherwise.
-    """
-    layers, backbone = [*_adapted(model.backbone.network).values()], model.backbone
-    inputs = backbone.probe(BALANCED_ON, public.shape)
-    if len(public):
-        inputs = public[:BALANCED_ON].inputs(model.device)
-    factors = [layer.lora_B[ADAPTER].weight for layer in layers]
-    if not (head := [own for own in model.head.parameters() if own.requires_grad]):
-        return
-    totals = [torch.zeros_like(own) for own in (*factors, *head)]
-    generator = torch.Generator().manual_seed(0)
-    with threads(1), torch.enable_grad():
-        for piece in backbone.pieces(inputs):
-            logits = model(inputs[piece])
-            # A random direction, since a fitted head has no loss left on these samples.
-            score = (logits * torch.randn(logits.shape, generator=generator).to(logits)).sum()
-            gradients = torch.autograd.grad(score, [*factors, *head], materialize_grads=True)
-            torch._foreach_add_(totals, list(gradients))
-        squares = torch.stack([own.square().sum() for own in totals])
-    if (ratio := float(squares[: len(factors)].sum() / squares[len(factors) :].sum()) ** 0.5) > 0:
-        for layer in layers:
-            layer.lora_A[ADAPTER].weight.data.mul_(layer.scaling[ADAPTER] / ratio)
-
-
 def merge_adapters(model: TransferModel) -> None:
     """Add each adapter to its layer's weights, and remove it."""
     network = model.backbone.network
-    for name, layer in _adapted(network).items():
+    for name, layer in adapted_layers(network).items():
         layer.merge()
         network.set_submodule(name, layer.get_base_layer())
 
@@ -97,7 +67,8 @@ def export_adapter(model: TransferModel, base: str, classes: list[str], folder: 
     added = {k: v for k, v in head.items() if k.rpartition(".")[0] not in own_layers.values()}
     arrays |= {name: value for name, value in head.items() if name not in added}
     config = copy.copy(network.peft_config[ADAPTER])
-    config.target_modules, config.modules_to_save = [*_adapted(network)], [*own_layers.values()]
+    config.target_modules = list(adapted_layers(network))
+    config.modules_to_save = list(own_layers.values())
     config.base_model_name_or_path, config.inference_mode = base, True
     files = {
         "adapter_model": {PEFT_PREFIX + name: value for name, value in arrays.items()},
@@ -114,7 +85,7 @@ def export_adapter(model: TransferModel, base: str, classes: list[str], folder: 
         written.rename(folder)
 
 
-def _adapted(network: nn.Module) -> dict[str, Any]:
+def adapted_layers(network: nn.Module) -> dict[str, Any]:
     return {name: layer for name, layer in network.named_modules() if hasattr(layer, "lora_A")}
 
 

@@ -180,9 +180,8 @@ class Model(Section):
         "the two separately (FedIT).",
     )
     lora_scale: float = setting(
-        defaults.LORA_SCALE,
-        "How long the adapters' first gradients are, as a multiple of the head's. It is also "
-        "`peft`'s `lora_alpha` over the rank.",
+        1.0,
+        "Multiplies B A, as `peft`'s `lora_alpha` over the rank does. Lower it if accuracy swings.",
         gt=0,
         le=100,
     )
