@@ -34,7 +34,7 @@ class StatisticsCombiner(StrictCombiner):
         found = closed_form.last_layer(server.reference.model)
         assert found is not None
         self._name, self._blank = found[0], closed_form.blank_statistics(found[1])
-        self._public = public
+        self._public, self._prior = public, closed_form.PRIOR_SAMPLES[server.public.modality.name]
 
     def combine(
         self, server_round: int, model: Arrays, sampled: Sequence[Sender], replies: Sequence[Reply]
@@ -43,7 +43,7 @@ class StatisticsCombiner(StrictCombiner):
         record = self.history[-1]
         parts = [(accepted[sender], count) for sender, count in record.counts.items()]
         try:
-            weight, bias = closed_form.fit_layer([*self._public, *parts])
+            weight, bias = closed_form.fit_layer([*self._public, *parts], self._prior)
             layer = {f"{self._name}.weight": weight.numpy(), f"{self._name}.bias": bias.numpy()}
             check_values(layer)
         except (torch.linalg.LinAlgError, BadReplyError) as error:  # type: ignore[attr-defined]

@@ -14,10 +14,10 @@ from fbftl_flwr.runtime.compute import threads
 
 # A covariance of this width takes 64 MB.
 MAX_WIDTH = 4096
-# Both were chosen on held-out images. The covariance is drawn towards a sphere as if by so many
+# Both were chosen on held-out inputs. The covariance is drawn towards a sphere as if by so many
 # samples for each feature, and class means towards their centre as if they differed by this share
 # of what they seem to. More shrinkage makes the heads of small groups agree more often.
-PRIOR_SAMPLES = 2.0
+PRIOR_SAMPLES = {"images": 2.0, "texts": 8.0}
 PRIOR_SPREAD = 0.5
 # The logit of a class of which nobody has a sample.
 ABSENT = -1e4
@@ -83,13 +83,15 @@ def impossibility(statistics: Arrays) -> str | None:
     return None
 
 
-def fit_layer(parts: Sequence[tuple[Arrays, float]]) -> tuple[Tensor, Tensor]:
+def fit_layer(
+    parts: Sequence[tuple[Arrays, float]], prior: float = PRIOR_SAMPLES["images"]
+) -> tuple[Tensor, Tensor]:
     """The weight and the bias, from statistics and their sample counts. Classes are taken to be
     equally likely, so a head does not favour those that its clients happen to hold."""
     with threads(1):
         counts, means, covariance = _pooled(parts)
         width, present = len(covariance), counts > 0
-        doubt = PRIOR_SAMPLES * width / (PRIOR_SAMPLES * width + counts.sum())
+        doubt = prior * width / (prior * width + counts.sum())
         shrunk = (1 - doubt) * covariance
         shrunk.diagonal().add_(doubt * covariance.diagonal().mean().clamp_min(1e-12))
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(shrunk))
