@@ -215,6 +215,13 @@ def test_a_run_proves_its_bound_and_the_saved_model_is_what_was_scored(finished,
         assert "any 8x8 patch" in text and "It assumes" in " ".join(text.split())
 
 
+def test_a_gate_on_the_proof_fails_if_the_triggers_are_larger_than_the_patch():
+    proof = run(VETO | {"attack.size": 24}, "out").certificate.patch
+    assert proof.within_patch.rate == 0 and proof.success_bound.high < 0.9
+    (outcome,) = fbftl_flwr.check("out", "proven-success<=0.9")
+    assert not outcome.passed and outcome.compared == 1
+
+
 def test_with_a_vote_both_proofs_are_given_and_the_clients_bound_is_the_tighter():
     result = run(VETO | {"defense.ensemble": "vote", "clients.count": 5, "clients.attackers": 1})
     clients, patch = result.certificate.clients, result.certificate.patch

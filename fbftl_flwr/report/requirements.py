@@ -30,10 +30,13 @@ def _accuracy_lost(run: Run) -> Difference | None:
 
 
 def _proven_success(run: Run) -> Rate | None:
-    proofs = dict(run.result.certificate or ()).values()
-    bounds = [proof.success_bound for proof in proofs if proof and proof.success_bound]
-    # Each proof has its own attacker in mind, so the weakest decides.
-    return max(bounds, key=lambda bound: bound.high, default=None)
+    if (proofs := run.result.certificate) is None:
+        return None
+    bounds = [proofs.clients.success_bound] if proofs.clients else []
+    if proofs.patch:  # The run's own triggers need not fit in the square.
+        bounds += [proofs.patch.success_bound, proofs.patch.mask_bound]
+    # Each bound has its own attacker in mind, so the weakest decides.
+    return max(filter(None, bounds), key=lambda bound: bound.high, default=None)
 
 
 def _proven_accuracy(run: Run) -> Rate | None:
