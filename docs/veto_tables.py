@@ -42,9 +42,10 @@ def attacks() -> str:
             _rate(run, "attack_success.attacked"),
             _rate(run, "attack_success.no_attackers"),
             _rate(run, f"{PROOF}.mask_bound"),
+            f"{100 * run[TWIN]:.1f}",
             "" if pd.isna(cost := run[f"{PROOF}.accuracy_cost"]) else f"{100 * cost:.1f}",
         ]
         for run in _runs({})
     ]
-    header = ["data", "defence", "attack", "Success", "No attackers", "Bound, real masks", "Cost"]
-    return markdown_rows(header, rows)
+    header = ["data", "defence", "attack", "Success", "No attackers", "Bound, real masks"]
+    return markdown_rows([*header, "Accuracy", "Vetoes' cost"], rows)

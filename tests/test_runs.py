@@ -205,10 +205,10 @@ def test_a_full_disk_loses_no_finished_round(attack, monkeypatch):
     }
     expected, real = run(settings), run_folder.write_arrays
 
-    def full_at_round_three(path, arrays, notes=None):
-        if notes and notes["round"] == "3":
+    def full_at_round_three(path, arrays, notes=None, **options):
+        if notes and notes.get("round") == "3":
             raise OSError(errno.ENOSPC, "No space left on device")
-        real(path, arrays, notes)
+        real(path, arrays, notes, **options)
 
     with monkeypatch.context() as patched:
         patched.setattr(run_folder, "write_arrays", full_at_round_three)

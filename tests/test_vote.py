@@ -127,10 +127,10 @@ def test_the_proof_passes_through_the_eraser_but_not_through_an_unknown_defence(
 def stop_after_round_one(monkeypatch, start):
     real = run_folder.write_arrays
 
-    def full(path, arrays, notes=None):
-        if notes and notes["round"] == "2":
+    def full(path, arrays, notes=None, **options):
+        if notes and notes.get("round") == "2":
             raise OSError(errno.ENOSPC, "No space left on device")
-        real(path, arrays, notes)
+        real(path, arrays, notes, **options)
 
     with monkeypatch.context() as patched, pytest.raises(RunError, match="No space"):
         patched.setattr(run_folder, "write_arrays", full)
