@@ -20,7 +20,7 @@ os.environ.update(
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )
 
-from support.processes import Processes
+from support.processes import ROOT, Processes
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +41,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def undrawn_charts(monkeypatch):
     """Drawing takes longer than a small run. Pages that wider fixtures write are drawn."""
     monkeypatch.setattr("fbftl_flwr.report.charts.rendering.as_inline", lambda chart: ("", []))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support/undrawn"), prepend=os.pathsep)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from support.images import needs_weights, pictures, write_folder
 from support.processes import ROOT, free_port
 
 BLOCK = re.compile(r"(<!-- (?:not run|the same on|goes on)[^\n]*\n)?```(\w+)\n(.*?)```", re.S)
-HUB_MODELS = ("timm/resnet18.a1_in1k",)
+HUB_MODELS = ("timm/resnet18.a1_in1k", "facebook/dinov2-small")
 # At their full length these take minutes, and test_adaptive.py shows that they work.
 BOTH_DEFENCES = "--set defense.pretraining=robust --set defense.inference=erase"
 BRIEFLY = " --set defense.robust_epochs=1 --set defense.detector_steps=20"
@@ -51,6 +51,7 @@ def test_the_page_runs_from_top_to_bottom(page, processes, tmp_path):
         elif language == "sh" and not note:
             commands = re.sub(r"fbftl (server|client)", elsewhere, code)
             commands = commands.replace(BOTH_DEFENCES, BOTH_DEFENCES + BRIEFLY)
+            commands = commands.replace("run signs.toml", "run signs.toml --set attack.steps=1")
             output = processes.start("bash", "-ec", commands).finish()
     if re.search(r"fbftl (run|server)", "".join(runnable(page))):
         assert list(tmp_path.glob("runs/*/report.html"))

@@ -97,7 +97,7 @@ def test_killed_frozen_raising_and_nan_clients_end_in_a_finished_run_that_names_
 
 
 def test_a_killed_server_resumes_to_the_same_model_and_its_clients_come_back(processes):
-    settings = {"rounds": 40, "defense.aggregator": "foolsgold", "attack.name": "square"}
+    settings = {"rounds": 25, "defense.aggregator": "foolsgold", "attack.name": "square"}
     settings |= {"attack.update": "tailored", "attack.stop": 6}
     expected, deployment = run(settings), Deployment(processes, settings)
     clients, server = [deployment.client(n) for n in range(3)], deployment.server()

@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from support import own_code
-from support.processes import wait_until
+from support.processes import ROOT, wait_until
 from support.scenarios import ADAPTIVE, ERASE, as_options, own, run
 
 import fbftl_flwr
@@ -36,8 +36,9 @@ def rounds_of(out):
 
 
 def test_the_default_audit(processes, empty_cache):
-    output = processes.start("fbftl", "run").finish()
+    output = processes.start("fbftl", "run", PYTHONPATH=ROOT).finish()
     (folder,) = Path("runs").iterdir()
+    assert "<svg" in (folder / "report.html").read_text()
     result = json.loads((folder / "result.json").read_text())
     success = result["attack_success"]
     assert result["accuracy"] >= 0.9

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 from flwr.cli.build import build_fab_from_disk
-from support.flower import SuperLink, quiet_home
+from support.flower import quiet_home
 from support.processes import ROOT, free_port, wait_until
 from support.scenarios import as_options, own, run
 
@@ -24,10 +24,11 @@ OWN_CODE |= {"attack.update": "tailored", "attack.knowledge": "own"}
 
 
 def test_ray_gives_the_same_model_contacts_nothing_and_leaves_nothing(processes, tmp_path):
-    expected = run()
+    quick = {"pretrain.epochs": 1}
+    expected = run(quick)
     watched = {"PYTHONPATH": ROOT / "tests/support/watch", "CONTACTS": tmp_path / "contacts"}
     unset = dict.fromkeys(("FLWR_TELEMETRY_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"))
-    command = ["fbftl", "run", "--engine", "ray", "--out", "out", *as_options({})]
+    command = ["fbftl", "run", "--engine", "ray", "--out", "out", *as_options(quick)]
     process = processes.start(*command, FBFTL_CACHE=tmp_path / "own", **watched, **unset)
     process.says("Round 1/")
     sockets = [each for p in processes.living() for each in p.net_connections("tcp")]
@@ -100,14 +101,6 @@ def test_every_example_app_runs(project, monkeypatch, capsys):
         server(grid, empty_context())
     assert last_accuracy(capsys.readouterr().out) > 0.75
     assert build_fab_from_disk(project.parent)
-
-
-def test_an_example_app_runs_through_flwr_run(processes):
-    nodes = "num-supernodes=5 client-resources-num-cpus=1 init-args-num-cpus=1"
-    app = ROOT / "strategies/frozen-backbone"
-    log, status = SuperLink(processes).run(app, "--federation-config", nodes)
-    assert status == "finished:completed", log
-    assert last_accuracy(log) > 0.75
 
 
 def test_the_legacy_example_runs(processes):

@@ -18,7 +18,9 @@ from fbftl_flwr.server_app.audit import Audit
 
 
 def test_the_compose_commands_give_the_in_process_model(processes, tmp_path):
-    expected, port = run({"rounds": 1}), free_port()
+    # Each message starts a process, and with no attack there is no twin to send more of them.
+    settings = {"rounds": 1, "attack.name": "none"}
+    expected, port = run(settings), free_port()
     ports = {f"NODE_PORT_{number}": free_port() for number in range(3)}
     commands = compose_commands(
         "compose.superlink.yaml", BIND="127.0.0.1", SERVER="127.0.0.1", PORT=port, **ports
@@ -28,7 +30,7 @@ def test_the_compose_commands_give_the_in_process_model(processes, tmp_path):
         processes.start(
             *command, FLWR_HOME=tmp_path / service, FBFTL_CACHE=tmp_path / service / "cache"
         )
-    log, status = link.run(ROOT, "-c", as_run_config({"rounds": 1, "out": str(tmp_path / "out")}))
+    log, status = link.run(ROOT, "-c", as_run_config(settings | {"out": str(tmp_path / "out")}))
     assert status == "finished:completed", log
     assert fbftl_flwr.load_result("out").model_digest == expected.model_digest
     assert len(list(tmp_path.glob("client-*/cache/received/*.safetensors"))) == 3

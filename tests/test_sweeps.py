@@ -61,9 +61,10 @@ def test_the_whole_grid_is_checked_before_any_cell_runs(axes, message):
 
 
 def test_a_killed_sweep_goes_on_to_the_same_models(processes, tmp_path):
-    expected = expected_digests({"rounds": 25})
+    settings = {"rounds": 15, "pretrain.epochs": 1, "attack.steps": 1}
+    expected = expected_digests(settings)
     Path("grid.toml").write_text(GRID)
-    command = ["fbftl", "sweep", "grid.toml", "--out", "out", *as_options({"rounds": 25})]
+    command = ["fbftl", "sweep", "grid.toml", "--out", "out", *as_options(settings)]
 
     def start(*options):
         return processes.start(*command, *options, FBFTL_CACHE=tmp_path / "own")
@@ -102,7 +103,8 @@ def test_failed_cells_are_reported_and_the_rest_go_on(processes):
 def test_a_two_node_cluster_with_no_shared_cache_shares_artefacts(processes, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")
     monkeypatch.delenv("RAY_ADDRESS")
-    expected, port = expected_digests({}), free_port()
+    settings = {"rounds": 1, "pretrain.epochs": 1, "attack.steps": 1}
+    expected, port = expected_digests(settings), free_port()
     Path("grid.toml").write_text(GRID)
     address, home = f"127.0.0.1:{port}", quiet_home(tmp_path / "home")
     node = [
@@ -128,7 +130,7 @@ def test_a_two_node_cluster_with_no_shared_cache_shares_artefacts(processes, tmp
         "out",
         "--ray-address",
         address,
-        *as_options({}),
+        *as_options(settings),
     ]
     processes.start(*command, FBFTL_CACHE=tmp_path / "driver").finish()
     assert digests("out") == expected

@@ -47,7 +47,7 @@ def photograph(name):
 
 
 @pytest.mark.parametrize(
-    "name", map(cached, ["microsoft/resnet-50", "google/vit-base-patch16-224"])
+    "name", [cached("microsoft/resnet-50"), cached("google/vit-base-patch16-224")]
 )
 def test_an_image_classifiers_logits_are_the_pipelines(name):
     image, pixels = photograph(f"hf:{name}")

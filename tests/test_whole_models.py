@@ -133,7 +133,7 @@ def test_images_are_framed_as_the_publisher_does(name, size):
     if name.startswith("timm"):
         config = timm.get_pretrained_cfg(name[5:]).to_dict()
         transform = timm.data.create_transform(**timm.data.resolve_data_config(config))
-    side, mean, std, framing, _ = expected_inputs(ModelSpec(name))
+    side, mean, std, framing, *_ = expected_inputs(ModelSpec(name))
     theirs = transform(image) * torch.tensor(std).view(3, 1, 1) + torch.tensor(mean).view(3, 1, 1)
     ours = decode(np.asarray(image), side, framing=framing)
     assert np.abs(ours - 255 * theirs.numpy()).max() < 2.5
