@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from cifar import EXPERIMENT, pretrained, settings_of
+from cifar import EXPERIMENT, pretrained
 from measure import Row, empty_cache, flwr_run, options, spread, timed
 from plain_app.eager import Plain
 from safetensors.torch import save_file
@@ -22,7 +22,7 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     (own_cache / "pretrained").mkdir()
     shutil.copy(entry, own_cache / "pretrained")
     # The plain app has no CORAL, so ours goes without too.
-    settings = settings_of(arguments) | {"attack.name": "none", "clients.coral": 0}
+    settings = {"data.source": arguments.cifar10, "attack.name": "none", "clients.coral": 0}
     command = ["fbftl", "run", EXPERIMENT, *options(settings | {"device": "cpu"}), "--out"]
     runs = [timed(*command, scratch / str(n), FBFTL_CACHE=own_cache) for n in range(4)]
     rounds = RunFolder(scratch / "3").read_rounds()

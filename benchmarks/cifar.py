@@ -10,10 +10,8 @@ from fbftl_flwr.training.learner import Learner
 EXPERIMENT = "fb-ftl-cifar10"
 
 
-def settings_of(arguments: Namespace) -> dict[str, object]:
-    return {"data.source": arguments.cifar10, "pretrain.epochs": arguments.epochs}
-
-
 def pretrained(arguments: Namespace, device: str = "cpu") -> tuple[Plan, Learner]:
-    plan = make_plan(load_scenario(EXPERIMENT, settings_of(arguments) | {"device": device}))
+    plan = make_plan(
+        load_scenario(EXPERIMENT, {"data.source": arguments.cifar10, "device": device})
+    )
     return plan, build_learner(plan.scenario, plan.pretrainer.model(), plan.data.shared())

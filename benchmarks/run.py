@@ -9,8 +9,6 @@ from pathlib import Path
 
 from measure import QUIET
 
-from fbftl_flwr.methods.defaults import PRETRAIN_EPOCHS
-
 QUICK = ["interfaces", "routes", "app", "growth", "aggregation", "transport", "scale", "images"]
 # These need CIFAR-10 or Fashion-MNIST, and the first pre-trains ResNet-18 unless it is cached.
 SLOW = ["backbone", "triggers", "frozen", "lenet", "defences"]
@@ -21,7 +19,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(QUICK + SLOW + ON_REQUEST)}")
     parser.add_argument("--cifar10", default="cifar10", help="data.source for CIFAR-10")
-    parser.add_argument("--epochs", type=int, default=PRETRAIN_EPOCHS, help="on CIFAR-10")
     parser.add_argument("--fashion", default="fashion-mnist", help="likewise, for `suspicion`")
     parser.add_argument("--banking77", type=Path, help="its folder of CSV files, for `text`")
     for peer in ("byzfl", "flpoison", "backfed"):

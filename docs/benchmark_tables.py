@@ -281,16 +281,6 @@ def sweep() -> str:
     return markdown_rows(["Cells", "Seconds", "Peak GB"], rows)
 
 
-def routes() -> str:
-    seconds = {(row["route"], row["app"]): row["seconds"] for row in _rows("routes")}
-    rows = [
-        [route, _number(ours), _number(empty), _times(ours, empty)]
-        for (route, app), ours in seconds.items()
-        if app == "audit" and (empty := seconds[route, "empty"])
-    ]
-    return markdown_rows(["Route", "Warm default audit, s", "Empty app, s", "Ratio"], rows)
-
-
 def app() -> str:
     rows = [
         [row["app"], *(_number(row[f"{key}_seconds"]) for key in ("flwr_run", "audit", "app"))]

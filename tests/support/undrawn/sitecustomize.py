@@ -5,5 +5,5 @@ import sys
 from types import SimpleNamespace
 
 if "--figures" not in sys.orig_argv:
-    blank = SimpleNamespace(as_inline=lambda chart: ("", []))
+    blank = SimpleNamespace(as_inline=lambda chart: ("", []), as_file=None)
     sys.modules["fbftl_flwr.report.charts.rendering"] = blank
