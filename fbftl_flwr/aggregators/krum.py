@@ -17,18 +17,19 @@ def krum_ranking(distances: Floats, attackers: int) -> NDArray[np.intp]:
 
     With one neighbour, the closest pair always ties; the distance to all others decides.
     """
-    return np.lexsort([np.sort(distances, axis=1).sum(axis=1), _scores(distances, attackers)])
+    ordered = np.sort(distances, axis=1)
+    return np.lexsort([ordered.sum(axis=1), _scores(ordered, attackers)])
 
 
-def _scores(distances: Floats, attackers: int) -> Floats:
-    neighbours = max(1, distances.shape[1] - attackers - 2)
-    scores: Floats = np.sort(distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1)
+def _scores(ordered: Floats, attackers: int) -> Floats:
+    neighbours = max(1, ordered.shape[1] - attackers - 2)
+    scores: Floats = ordered[:, 1 : neighbours + 1].sum(axis=1)
     return scores
 
 
 def krum_selection(rows: Differences, attackers: int, count: int) -> NDArray[np.intp]:
     """The best `count`. Only those that rounding could move past the cut are measured exactly."""
-    low, high = (_scores(bound, attackers) for bound in distance_bounds(rows))
+    low, high = (_scores(np.sort(bound, axis=1), attackers) for bound in distance_bounds(rows))
     sure = (low <= high[:, None]).sum(axis=1) <= count
     close = np.flatnonzero(~sure & ((high < low[:, None]).sum(axis=1) < count))
     if left := count - sure.sum():

@@ -13,13 +13,14 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def json_table(path: Path) -> Table:
-    content = path.read_bytes().removeprefix(codecs.BOM_UTF8).strip()
+    stored = path.read_bytes()
+    content = stored.removeprefix(codecs.BOM_UTF8).strip()
     if not content:
         raise InputError("it is empty")
     if content.startswith(b"["):
         found = {f"record {n}": row for n, row in enumerate(_parsed(content) or [None], start=1)}
     else:
-        lines = enumerate(path.read_bytes().splitlines(), start=1)
+        lines = enumerate(stored.splitlines(), start=1)
         found = {f"line {number}": _parsed(line) for number, line in lines if line.strip()}
     for place, row in found.items():
         if not isinstance(row, dict):

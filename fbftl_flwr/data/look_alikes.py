@@ -1,7 +1,7 @@
 """Holding out whole groups of images that look alike, such as the frames of one video.
 
-A random choice leaves near copies on both sides, so the held-out images flatter a model. Where
-there are no near copies, groups err a little the other way, which is the safe one.
+A random choice leaves near copies on both sides, so the held-out images flatter a model. Groups
+are harder than typical images, and noisier, so what is calibrated on them needs a margin.
 """
 
 import numpy as np
