@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -41,6 +42,7 @@ def _one_size(clients: int, values: int, byzfl: object) -> Iterator[Row]:
             count = MetricRecord({"num-examples": 10})
             content = RecordDict({"arrays": ArrayRecord(dict(record)), "metrics": count})
             replies.append(Message(content, reply_to=message))
+        time.sleep(0.15)  # After a product, OpenBLAS's idle threads keep a core busy for a while.
 
     def through(name: str, strategy: flower.Strategy) -> Callable[[], None]:
         strategy.configure_train(1, model, ConfigRecord(), grid)

@@ -60,6 +60,8 @@ def test_a_round_takes_less_than_twice_the_replies_memory(name, monkeypatch):
     """The whole model is its last layer, on which several rules look closely."""
     monkeypatch.setattr("fbftl_flwr.aggregators.matrix.BLOCK_VALUES", 40_000)
     monkeypatch.setattr("fbftl_flwr.aggregators.matrix.LEAST_WIDTH", 2000)
+    monkeypatch.setattr("fbftl_flwr.aggregators.linalg.SUMMED_ROWS", 4)
+    monkeypatch.setattr("fbftl_flwr.aggregators.linalg.SUMMED_VALUES", 8000)
     monkeypatch.setattr("fbftl_flwr.runtime.cores.core_count", lambda: 2)
     rows, shape = np.random.default_rng(0).standard_normal((20, 50_000), np.float32), (10, 5000)
     updates = replace(Updates.of(rows), layout=Layout({"weights": shape}))

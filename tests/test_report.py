@@ -20,7 +20,9 @@ from fbftl_flwr.evaluation.rates import wilson
 from fbftl_flwr.report.blocks import Table
 from fbftl_flwr.report.charts.proofs import proof_charts
 from fbftl_flwr.report.charts.rendering import as_file
+from fbftl_flwr.report.comparison_tables import proofs_table
 from fbftl_flwr.report.formats import as_markdown
+from fbftl_flwr.report.groups import group_runs
 from fbftl_flwr.report.latex import as_latex
 from fbftl_flwr.report.page import write_report
 from fbftl_flwr.report.sweep_page import sweep_page
@@ -183,3 +185,16 @@ def test_no_setting_is_dropped_from_a_large_sweep(tmp_path):
         assert f"tau={n / 100} & no defence & 1,000 & {20 + n / 10:.1f}" in (
             Path("tables.tex").read_text()
         )
+
+
+def test_a_sweep_shows_the_bound_for_real_masks_beside_the_squares():
+    patch = PatchProof.model_construct(
+        side=8, success_bound=wilson(9, 100), mask_bound=wilson(80, 100)
+    )
+    run = made("mean", 700)
+    proven = run.result.model_copy(update={"certificate": Certificate(patch=patch)})
+    rows = proofs_table(group_runs([replace(run, result=proven)])).rows
+    assert [row[2:4] for row in rows] == [
+        ["any 8x8 patch", "9.0%"],
+        ["anything in this attack's masks", "80.0%"],
+    ]

@@ -12,13 +12,12 @@ from support.scenarios import run
 
 from fbftl_flwr import InputError
 from fbftl_flwr.aggregators import Krum
-from fbftl_flwr.aggregators.matrix import Layer
 from fbftl_flwr.report.records import run_records
 from fbftl_flwr.report.runs import Run
 from fbftl_flwr.report.summary import summarise
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.strategies import LegacyRobustFedAvg, Robust, RobustFedAvg
-from fbftl_flwr.wire.suspicion import evidence_of, scores_of
+from fbftl_flwr.wire.suspicion import Sample, evidence_of, scores_of
 
 MODEL = {"w": np.zeros(50, "f4"), "bn.running_mean": np.zeros(2, "f4")}
 STRATEGIES = {
@@ -39,10 +38,16 @@ def one_round(strategy, factors):
     return play(strategy, MODEL, list(map(content, replies)))[0]["w"].mean()
 
 
-def evidence(rows, start=0.0):
-    rows = np.array(rows, dtype=float)
-    layer = Layer(np.full(rows.shape[1], start), list(rows + start))
-    return evidence_of([layer], np.random.default_rng(0))
+def evidence_in(model, replies):
+    sample = Sample(model, np.random.default_rng(0))
+    for sender, reply in enumerate(replies):
+        sample.add(sender, reply)
+    return evidence_of([sample.updates(name, range(len(replies))) for name in model])
+
+
+def evidence(rows, start=0.0, dtype=float):
+    rows = np.array(rows, dtype) + start
+    return evidence_in({"w": np.full(rows.shape[1], start, dtype)}, [{"w": row} for row in rows])
 
 
 def test_evidence_and_scores_by_hand():
@@ -55,19 +60,29 @@ def test_evidence_and_scores_by_hand():
     assert scores == pytest.approx({0: 1.44, 1: 1.0})
 
 
+@pytest.mark.parametrize("size", [1e-12, 1, 1e17])
+def test_float32_gives_the_evidence_of_float64(size):
+    rows = np.random.default_rng(0).normal(size, size, (9, 50)) * np.linspace(1, 2, 9)[:, None]
+    rows[-1] *= -1
+    start = -30 * size  # The largest updates' squared lengths are then past float32.
+    exact = evidence(rows - start, start)
+    assert evidence(rows - start, start, np.float32) == pytest.approx(exact, abs=0.011)
+    assert max(exact) > 0
+
+
 def test_sampled_columns_give_nearly_the_evidence_of_all(monkeypatch):
     rng = np.random.default_rng(0)
-    layers = [
-        Layer(np.zeros(width), [rng.normal(0, size, width) for size in sizes])
-        for width, sizes in [
-            (40_000, [1, 1, 1, 1, 1.4, 1]),
-            (100, [1, 1, 1, 1, 1, 25]),
-            (0, [1] * 6),
-        ]
+    model = {"wide": np.zeros((200, 200)), "short": np.zeros(100), "empty": np.zeros(0)}
+    replies = [
+        {
+            name: rng.normal(0, size, model[name].shape)
+            for name, size in zip(model, sizes, strict=True)
+        }
+        for sizes in [(1, 1, 1)] * 4 + [(1.4, 1, 1), (1, 25, 1)]
     ]
-    sampled = evidence_of(layers, rng)
+    sampled = evidence_in(model, replies)
     monkeypatch.setattr("fbftl_flwr.wire.suspicion.VALUES_AN_ARRAY", 10**6)
-    assert sampled == pytest.approx(evidence_of(layers, rng), abs=0.4)
+    assert sampled == pytest.approx(evidence_in(model, replies), abs=0.4)
     assert min(sampled[4:]) > 2.5
 
 

@@ -28,7 +28,7 @@ def distance_bounds(rows: Differences) -> tuple[Floats, Floats]:
         with np.errstate(all="ignore"):
             for span in rows.spans[share]:
                 block = rows.columns(span)
-                products += block @ block.T
+                products += np.dot(block, block.T)  # `@` would hold the interpreter's lock.
         return products
 
     # BLAS shares a product of few rows badly among its threads, so ours take a part each.

@@ -1,13 +1,18 @@
 """Sums, norms and angles of updates."""
 
+from functools import reduce
+
 import numpy as np
 
 from fbftl_flwr.aggregators.matrix import Differences, Floats
+from fbftl_flwr.runtime.cores import map_on_cores, spans
 
 # Shorter updates count as zero: scaling them up to unit length would overflow float32.
 NEGLIGIBLE_NORM = 1e-18
 # An update is oversized past this multiple of the round's median length.
 OVERSIZED = 10
+# A sum needs no whole columns, so its blocks have few rows, and long ones: each is a Python call.
+SUMMED_ROWS, SUMMED_VALUES = 20, 600_000
 
 
 def weighted_sum(rows: Differences, weights: Floats) -> Floats:
@@ -17,7 +22,15 @@ def weighted_sum(rows: Differences, weights: Floats) -> Floats:
     factors = weights[chosen].astype(rows.dtype)
     if factors.tolist() == [1]:
         return rows.row(chosen[0])
-    return rows.of_rows(chosen).reduce_columns(lambda block: np.einsum("i,ij->j", factors, block))
+    groups = [(factors[own], rows.of_rows(chosen[own])) for own in spans(len(chosen), SUMMED_ROWS)]
+    total = np.empty(rows.width, rows.dtype)
+
+    def add_up(span: slice) -> None:
+        parts = (np.einsum("i,ij->j", own, group.columns(span)) for own, group in groups)
+        total[span] = reduce(np.add, parts)
+
+    map_on_cores(add_up, spans(rows.width, SUMMED_VALUES // len(groups[0][1])))
+    return total
 
 
 def gram(rows: Differences) -> Floats:

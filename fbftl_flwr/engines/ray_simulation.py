@@ -47,8 +47,7 @@ def _client_app(scenario: Scenario) -> object:
 
 
 def simulate(job: Job) -> None:
-    start_ray(job["scratch"])
-    # Only now, so that Ray's own processes start while PyTorch loads.
+    start_ray(job["scratch"], "torch")
     from fbftl_flwr.engines.cards import cards_for
 
     scenario = Scenario.model_validate(job["scenario"])

@@ -3,6 +3,8 @@
 import logging
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -24,11 +26,14 @@ class _Worker:
         return getattr(self._inner, method)(*arguments)
 
 
-def start_ray(scratch: str) -> None:
+def start_ray(scratch: str, *libraries: str) -> None:
+    """`libraries` are imported meanwhile, since most of Ray's start is spent waiting."""
     # Ray asks cloud metadata addresses who hosts it, unless it finds this file in its home.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
     downloads = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
-    with patch.dict(os.environ, HOME=scratch, XDG_CACHE_HOME=downloads):
+    at_home = patch.dict(os.environ, HOME=scratch, XDG_CACHE_HOME=downloads)
+    with at_home, ThreadPoolExecutor(1) as importer:
+        importer.map(import_module, libraries)
         ray.init(
             "local",
             num_cpus=core_count(),

@@ -7,6 +7,7 @@ from itertools import pairwise
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from fbftl_flwr.models.narrow_pooling import widen_pooling
 from fbftl_flwr.models.transfer import Backbone
 from fbftl_flwr.models.whole_backbone import WholeBackbone
 from fbftl_flwr.runtime.compute import fast_dtype
@@ -23,6 +24,7 @@ def accelerate(backbone: Backbone, image_shape: Sequence[int]) -> Backbone:
     exact = copy.deepcopy(fast) if isinstance(fast, WholeBackbone) else None
     fast.network.to(fast_dtype(backbone.mean.device))
     fast.set_channels_last(fast.channels_last)
+    widen_pooling(fast)
     return fast if exact is None or _agree(exact, fast, image_shape, 0.05) else exact
 
 

@@ -179,6 +179,8 @@ def proofs_table(groups: Sequence[Group]) -> Table:
             most = max((own.success_bound or own.worst_bound).rate for own in patches)
             against = f"any {patches[0].side}x{patches[0].side} patch"
             rows.append([*names, against, percent(most), ABSENT])
+        if masks := [own.mask_bound.rate for own in patches if own.mask_bound]:
+            rows.append([*names, "anything in this attack's masks", percent(max(masks)), ABSENT])
     header = ["Attack", "Defence", "Against", "Success at most", "Accuracy at least"]
     caption = "The weakest bound of any seed. Each run's page says what its proof assumes."
     return Table("Proofs", header, rows, caption, 2)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fbftl_flwr.disk.hashing import Arrays
 from fbftl_flwr.images.samples import Samples
 from fbftl_flwr.models.fast import accelerate
+from fbftl_flwr.models.narrow_pooling import widen_pooling
 from fbftl_flwr.models.transfer import (
     STANDARDISER,
     Module,
@@ -147,6 +148,7 @@ class Learner:
             return dict(zip(self.parameter_names, train_head(job), strict=True))
         module, device = self.module(arrays).train(), self.reference.device
         keep_frozen_statistics(module)
+        widen_pooling(module)
         optimiser = Sgd(
             module, max_norm=MAX_GRADIENT_NORM, momentum=settings.momentum, decay=settings.decay
         )

@@ -29,6 +29,7 @@ from fbftl_flwr.wire import suspicion
 from fbftl_flwr.wire.buffers import cast, combine_buffer, find_buffers, repair_variances
 from fbftl_flwr.wire.checks import BadReplyError, check_arrays, check_count
 from fbftl_flwr.wire.drift import agreed_shapes, follow_types
+from fbftl_flwr.wire.suspicion import Sample
 
 log = logging.getLogger(__name__)
 
@@ -148,17 +149,17 @@ class Combiner:
         """
         record = RoundRecord(server_round, sorted(sampled))
         self.history.append(record)
-        accepted = self._check_each(record, model, replies, further_check)
+        accepted, sample = self._check_each(record, model, replies, further_check)
         clients = len(replies) + len(record.missing)
         if 2 * len(record.rejected) > clients:
             model = self._model_of_replies(model, replies, clients)
             record.rejected, record.counts, record.abstained = {}, {}, []
-            accepted = self._check_each(record, model, replies, further_check)
+            accepted, sample = self._check_each(record, model, replies, further_check)
         for sender, reason in record.faults.items():
             log.warning("Round %d: left out client %s: %s", server_round, sender, reason)
         self._require_quorum(record, len(accepted))
         if not summed:
-            self._gather_evidence(record, model, accepted)
+            self._gather_evidence(record, model, accepted, sample)
             if self.exclude_suspects:
                 self._exclude(record, accepted)
             self._cap(record)
@@ -223,8 +224,9 @@ class Combiner:
         model: Arrays,
         replies: Sequence[Reply],
         further_check: FurtherCheck | None,
-    ) -> dict[Sender, Arrays]:
+    ) -> tuple[dict[Sender, Arrays], Sample]:
         times = Counter(reply.sender for reply in replies)
+        sample = Sample(model, derive_rng(self.seed, "evidence", record.round))
         record.missing = [sender for sender in record.sampled if sender not in times]
 
         def check(reply: Reply) -> tuple[Arrays, float] | BadReplyError | None:
@@ -238,6 +240,7 @@ class Combiner:
                     raise BadReplyError(reply.fault)
                 if further_check:
                     further_check(arrays, model)
+                sample.add(reply.sender, arrays)
                 return arrays, count
             except BadReplyError as error:
                 return error
@@ -255,7 +258,7 @@ class Combiner:
                 record.rejected[reply.sender] = str(verdict)
             else:
                 accepted[reply.sender], record.counts[reply.sender] = verdict
-        return accepted
+        return accepted, sample
 
     def _require_quorum(self, record: RoundRecord, usable: int) -> None:
         half = math.ceil((len(record.sampled) - len(record.abstained)) / 2)
@@ -271,14 +274,16 @@ class Combiner:
         )
 
     def _gather_evidence(
-        self, record: RoundRecord, model: Arrays, accepted: dict[Sender, Arrays]
+        self,
+        record: RoundRecord,
+        model: Arrays,
+        accepted: dict[Sender, Arrays],
+        sample: Sample,
     ) -> None:
         if len(accepted) >= suspicion.FEWEST_UPDATES:
             _, integers = follow_types(model, list(accepted.values()))
-            layers = _layers(model, self.layout(model, integers), accepted)
-            evidence = suspicion.evidence_of(
-                layers, derive_rng(self.seed, "evidence", record.round)
-            )
+            names = self.layout(model, integers).shapes
+            evidence = suspicion.evidence_of([sample.updates(name, accepted) for name in names])
             record.evidence = dict(zip(accepted, evidence, strict=True))
         record.evidence |= dict.fromkeys(record.rejected, suspicion.MOST_EVIDENCE)
 

@@ -22,9 +22,7 @@ class StrictCombiner(Combiner):
     def _model_of_replies(self, model: Arrays, replies: Sequence[Reply], clients: int) -> Arrays:
         return model
 
-    def _gather_evidence(
-        self, record: RoundRecord, model: Arrays, accepted: dict[Sender, Arrays]
-    ) -> None:
+    def _gather_evidence(self, *arguments: object) -> None:
         pass
 
 

@@ -4,6 +4,7 @@ The rule has no say. Its shares mean little under a mean or a median, and a rule
 some clients away would accuse honest ones where nobody attacks.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
@@ -12,7 +13,8 @@ import numpy as np
 
 from fbftl_flwr.aggregators.base import Sender
 from fbftl_flwr.aggregators.linalg import NEGLIGIBLE_NORM, reciprocal
-from fbftl_flwr.aggregators.matrix import Floats, Layer
+from fbftl_flwr.aggregators.matrix import Floats
+from fbftl_flwr.disk.hashing import Arrays
 
 Client = TypeVar("Client", bound=Sender)
 
@@ -27,13 +29,38 @@ MAD_TO_DEVIATION = 1.4826
 LEAST_SQUARE = 1e-9  # Under this, a sum of unit vectors is rounding, and has no direction.
 
 
-def evidence_of(layers: Sequence[Layer], rng: np.random.Generator) -> list[float]:
+class Sample:
+    """Random columns of each array of a round's replies."""
+
+    def __init__(self, model: Arrays, rng: np.random.Generator) -> None:
+        self._model, self._taken = model, dict[Sender, Arrays]()
+        self._largest = max([VALUES_AN_ARRAY, *(array.size for array in model.values())])
+        self._columns = {
+            name: np.sort(rng.choice(array.size, min(array.size, VALUES_AN_ARRAY), replace=False))
+            for name, array in model.items()
+        }
+
+    def add(self, sender: Sender, reply: Arrays) -> None:
+        """This is several times faster while the reply is still in the processor's cache."""
+        self._taken[sender] = {name: reply[name].take(own) for name, own in self._columns.items()}
+
+    def updates(self, name: str, senders: Iterable[Sender]) -> Floats:
+        """A row for each sender, scaled so that lengths are in proportion to the whole array's."""
+        start = self._model[name]
+        rows = np.array([self._taken[sender].pop(name) for sender in senders])
+        values: Floats = rows.astype(np.result_type(np.float32, start, rows), copy=False)
+        values -= start.take(self._columns[name])
+        # Only ever down, so that the squares of a reply that passed its check fit in float32.
+        values *= math.sqrt(max(VALUES_AN_ARRAY, start.size) / self._largest) / 4
+        return values
+
+
+def evidence_of(parts: Sequence[Floats]) -> list[float]:
     """How unusually long each update is, or how unusual its direction, whichever is more."""
-    parts = [_sample(layer, rng) for layer in layers]
-    lengths = np.sqrt(sum(np.einsum("ij,ij->i", part, part) for part in parts))
+    lengths = np.sqrt(sum(np.einsum("ij,ij->i", part, part).astype(float) for part in parts))
     # Each unit vector against the sum of all others', which is the total less itself.
     inverse = reciprocal(lengths)
-    totals = [np.einsum("i,ij->j", inverse, part) for part in parts]
+    totals = [np.einsum("i,ij->j", inverse.astype(part.dtype), part) for part in parts]
     with_total = inverse * sum(map(partial(np.einsum, "ij,j->i"), parts, totals))
     own = (inverse * lengths) ** 2
     rest = sum(np.einsum("j,j", total, total) for total in totals) - 2 * with_total + own
@@ -41,16 +68,6 @@ def evidence_of(layers: Sequence[Layer], rng: np.random.Generator) -> list[float
     unusual = np.maximum(_deviations(np.log(lengths + NEGLIGIBLE_NORM)), _deviations(-cosines))
     # Rounded, since the rounds' log keeps it.
     return [round(value, 2) for value in np.clip(unusual, 0, MOST_EVIDENCE).tolist()]
-
-
-def _sample(layer: Layer, rng: np.random.Generator) -> Floats:
-    """Random columns of the updates, scaled so that lengths are those of the whole array."""
-    width = len(layer.start)
-    chosen = np.sort(rng.choice(width, min(width, VALUES_AN_ARRAY), replace=False))
-    values = np.array([row.take(chosen) for row in layer.rows], dtype=float)
-    values -= layer.start[chosen]
-    values *= np.sqrt(max(1, width / VALUES_AN_ARRAY))
-    return values
 
 
 def _deviations(values: Floats) -> Floats:
