@@ -8,10 +8,11 @@ from support.scenarios import run
 from torch import nn
 
 from fbftl_flwr.engines import local
+from fbftl_flwr.models.transfer import mlp
 from fbftl_flwr.runtime.compute import seeded_torch
 from fbftl_flwr.training import together
 from fbftl_flwr.training.learner import Learner, LocalSettings
-from fbftl_flwr.training.plain_head import is_plain
+from fbftl_flwr.training.plain_head import is_plain, logits_of
 from fbftl_flwr.training.together import run_together
 
 SETTINGS = [
@@ -48,6 +49,13 @@ def test_alone_and_stacked_heads_train_as_autograd_does(plan, learner, settings,
                 assert np.linalg.norm(found[name] - expected[name]) < 1e-3 * np.linalg.norm(step)
 
 
+@pytest.mark.parametrize("count", [0, 5, 2100])
+def test_a_plain_heads_logits_are_its_modules(count):
+    with seeded_torch(0):
+        head, features = mlp([96, 64, 32, 10]), torch.randn(count, 96)
+    torch.testing.assert_close(logits_of(head, features), head(features))
+
+
 def test_only_linear_layers_and_relus_are_plain():
     with seeded_torch(0):
         layer, hooked = nn.Linear(2, 2), nn.Linear(2, 2)
@@ -62,6 +70,12 @@ def test_only_linear_layers_and_relus_are_plain():
             [hooked],
         ):
             assert not is_plain(nn.Sequential(*layers))
+
+    class Doubling(nn.Sequential):
+        def forward(self, inputs):
+            return 2 * super().forward(inputs)
+
+    assert not is_plain(Doubling(layer))
 
 
 def test_a_round_trains_one_stack_and_gives_the_same_scores(monkeypatch):

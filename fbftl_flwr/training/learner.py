@@ -25,7 +25,7 @@ from fbftl_flwr.models.transfer import (
 from fbftl_flwr.runtime.compute import mixed_precision, seeded_torch, threads
 from fbftl_flwr.runtime.gpu import upload
 from fbftl_flwr.training.local import MAX_GRADIENT_NORM, Examples, LocalSettings, shuffled_batches
-from fbftl_flwr.training.plain_head import HeadJob, is_plain
+from fbftl_flwr.training.plain_head import HeadJob, is_plain, logits_of
 from fbftl_flwr.training.reference import Reference, embed
 from fbftl_flwr.training.sgd import Sgd
 from fbftl_flwr.training.together import train_head
@@ -123,6 +123,8 @@ class Learner:
             if frozen
             else embed(model.backbone, samples, "Scoring")
         )
+        if self._plain and is_plain(model.head):
+            return logits_of(model.head, features).cpu()
         with threads(1):
             logits: Tensor = model.head(features).cpu()
         return logits

@@ -1,10 +1,12 @@
 """Training a head of linear layers and ReLUs without autograd, which would take half of the time.
 
-The same steps serve one head, and a stack of heads along a first dimension.
+The same steps serve one head, and a stack of heads along a first dimension. They make few calls to
+PyTorch, since each one hands the interpreter to another client's thread and must wait for it again.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fbftl_flwr.runtime.compute import threads
+from fbftl_flwr.runtime.compute import map_chunks, threads
 from fbftl_flwr.training.local import MAX_GRADIENT_NORM, Examples, LocalSettings, shuffled_batches
 from fbftl_flwr.training.sgd import Sgd
 
@@ -21,13 +23,19 @@ Weights = Sequence[NDArray[Any]]  # Each layer's matrix, and then its bias.
 # From this many multiplications on, oneDNN repays its longer start. It can be twice as fast as MKL.
 LARGE_PRODUCT = 2**20
 HAS_ONEDNN = torch.backends.mkldnn.is_available()
+GATHERED_BATCHES = 8
+SCORED_TOGETHER = 1024
+
+_relu_backward = torch.ops.aten.threshold_backward.default
 
 
 def is_plain(head: nn.Sequential) -> bool:
-    """Hooks and shared weights are the user's own, and only autograd would honour them."""
+    """Only the module itself would honour hooks, shared weights or a `forward` of its own."""
     layers = list(head)
     return (
-        [type(layer) for layer in layers] == [nn.Linear, nn.ReLU] * (len(layers) // 2) + [nn.Linear]
+        type(head).forward is nn.Sequential.forward
+        and [type(layer) for layer in layers]
+        == [nn.Linear, nn.ReLU] * (len(layers) // 2) + [nn.Linear]
         and [p.dtype for p in head.parameters()] == [torch.float32] * (len(layers) + 1)
         and not any(own._forward_hooks or own._forward_pre_hooks for own in head.modules())
     )
@@ -54,36 +62,38 @@ class HeadJob:
                 else:
                     yield own, torch.from_numpy(self.rng.integers(len(self.public), size=len(own)))
 
+    def one_hot(self, labels: Tensor) -> Tensor:
+        classes = torch.arange(len(self.weights[-1]), device=labels.device)
+        return (labels[..., None] == classes).float()
+
     def optimiser(self, parameters: Sequence[Tensor]) -> Sgd:
         momentum, decay = self.settings.momentum, self.settings.decay
         return Sgd(parameters, max_norm=MAX_GRADIENT_NORM, momentum=momentum, decay=decay)
 
     def gradients(
-        self, parameters: Sequence[Tensor], inputs: Tensor, labels: Tensor, real: Tensor | None
+        self, parameters: Sequence[Tensor], inputs: Tensor, targets: Tensor, real: Tensor | None
     ) -> list[Tensor]:
         """Public inputs follow the client's. In a stack, `real` is 0 where batches are padded."""
-        fed = [inputs]
-        for index in range(0, len(parameters), 2):
-            outputs = _linear(fed[-1], parameters[index], parameters[index + 1])
-            fed.append(outputs.relu_() if index + 2 < len(parameters) else outputs)
-        error, found = self._error(fed.pop(), labels, real), []
+        fed = _outputs_of(parameters, inputs)
+        error, found = self._error(fed.pop(), targets, real), []
         for weight, given in zip(parameters[-2::-2], fed[::-1], strict=True):
             found += [error.sum(dim=-2), _linear(error.mT, given.mT)]
             if given is not inputs:
-                error = torch.ops.aten.threshold_backward(_linear(error, weight.mT), given, 0)
+                error = _relu_backward(_linear(error, weight.mT), given, 0)
         return found[::-1]
 
-    def _error(self, logits: Tensor, labels: Tensor, real: Tensor | None) -> Tensor:
-        """The loss's gradient in the logits."""
-        size, classes = labels.shape[-1], logits.shape[-1]
-        parts = logits.unflatten(-2, (-1, size)).movedim(-3, 0)
+    def _error(self, logits: Tensor, targets: Tensor, real: Tensor | None) -> Tensor:
+        """The loss's gradient in the logits. `targets` are one-hot."""
+        size, classes = targets.shape[-2:]
+        has_public = logits.shape[-2] > size
         count = size if real is None else real.sum(dim=-2, keepdim=True)
-        error: Tensor = parts[0].softmax(dim=-1)
-        error.scatter_add_(-1, labels[..., None], torch.full_like(error[..., :1], -1)).div_(count)
+        error = (logits[..., :size, :] if has_public else logits).softmax(dim=-1)
+        error.sub_(targets).div_(count)
         if real is not None:
             error *= real
-        if size == 1 or (len(parts) == 1 and self.covariance is None):
+        if size == 1 or (not has_public and self.covariance is None):
             return error
+        parts = logits.unflatten(-2, (-1, size)).movedim(-3, 0)
         if real is None:
             centred, spare = parts - parts.mean(dim=-2, keepdim=True), size - 1
         else:
@@ -100,20 +110,57 @@ def train_alone(job: HeadJob) -> Weights:
     parameters = [torch.tensor(own, dtype=torch.float32, device=device) for own in job.weights]
     optimiser = job.optimiser(parameters)
     with threads(1), torch.inference_mode():
-        for own, drawn in job.batches():
-            inputs = job.examples.inputs(own)
-            if job.public is not None and drawn is not None:
-                inputs = torch.cat([inputs, job.public.inputs(drawn)])
-            gradients = job.gradients(parameters, inputs, job.examples.labels_at(own), None)
+        for inputs, targets in _gathered(job):
+            gradients = job.gradients(parameters, inputs, targets, None)
             optimiser.clip(gradients)
             optimiser.descend(gradients, job.settings.learning_rate, job.masks)
     return [parameter.cpu().numpy() for parameter in parameters]
 
 
-def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _gathered(job: HeadJob) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each batch's inputs and targets."""
+    batches = job.batches()
+    while several := list(islice(batches, GATHERED_BATCHES)):
+        owns, draws = zip(*several, strict=True)
+        chosen, sizes = torch.cat(owns), [len(own) for own in owns]
+        inputs = job.examples.inputs(chosen).split(sizes)
+        targets = job.one_hot(job.examples.labels_at(chosen)).split(sizes)
+        for own, wanted, drawn in zip(inputs, targets, draws, strict=True):
+            if job.public is None or drawn is None:
+                yield own, wanted
+            else:
+                yield torch.cat([own, job.public.inputs(drawn)]), wanted
+
+
+def logits_of(head: nn.Sequential, features: Tensor) -> Tensor:
+    """A plain head's answers, in pieces whose activations stay in the processor's cache."""
+    parameters = [parameter.detach() for parameter in head.parameters()]
+    pieces = features.split(SCORED_TOGETHER) if features.is_cpu else [features]
+    logits = map_chunks(
+        lambda own: _outputs_of(parameters, own)[-1], pieces, features.device, "Scoring"
+    )
+    return torch.cat(logits)
+
+
+def _outputs_of(parameters: Sequence[Tensor], inputs: Tensor) -> list[Tensor]:
+    """The inputs, and what each layer hands on."""
+    fed = [inputs]
+    for index in range(0, len(parameters), 2):
+        hidden = index + 2 < len(parameters)
+        fed.append(_linear(fed[-1], parameters[index], parameters[index + 1], relu=hidden))
+    return fed
+
+
+def _linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False
+) -> Tensor:
+    product: Tensor
     if weight.ndim == 3:
-        return inputs @ weight.mT if bias is None else bias[:, None].baddbmm(inputs, weight.mT)
-    if HAS_ONEDNN and inputs.is_cpu and inputs.shape[0] * weight.numel() >= LARGE_PRODUCT:
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-        return product
-    return nn.functional.linear(inputs, weight, bias)
+        product = inputs @ weight.mT if bias is None else bias[:, None].baddbmm(inputs, weight.mT)
+    elif HAS_ONEDNN and inputs.is_cpu and inputs.shape[0] * weight.numel() >= LARGE_PRODUCT:
+        fused = torch.ops.mkldnn._linear_pointwise.default
+        product = fused(inputs, weight, bias, "relu" if relu else "none", [], "")
+        relu = False
+    else:
+        product = nn.functional.linear(inputs, weight, bias)
+    return product.relu_() if relu else product

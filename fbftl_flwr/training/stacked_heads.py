@@ -40,8 +40,9 @@ def train_stacked(jobs: Sequence[HeadJob]) -> list[Weights]:
         for tensors in (optimiser.parameters, optimiser.velocity, masks):
             tensors[:] = [tensor[:active] for tensor in tensors]
         chosen = index[step, :active]
+        targets = first.one_hot(labels[chosen[:, :size]])
         gradients = first.gradients(
-            optimiser.parameters, inputs[chosen], labels[chosen[:, :size]], real[step, :active]
+            optimiser.parameters, inputs[chosen], targets, real[step, :active]
         )
         _clip_each(gradients, optimiser.max_norm)
         optimiser.descend(gradients, first.settings.learning_rate, masks)
