@@ -1,10 +1,12 @@
-"""How whole commands grow from a usual size to ten times it, each from an empty cache."""
+"""How commands and functions grow from a usual size to ten times it, each from an empty cache."""
 
 import json
 import shutil
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,17 +17,34 @@ WORDS = "card bank lost late cash fee pin limit refund account transfer rate app
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
-    for work, (usual, start) in WORK.items():
+    for work, (usual, prepare) in WORK.items():
         for size in (usual, 10 * usual):
-            (folder := scratch / f"{start.__name__}-{size}").mkdir()
-            measured = start(folder, size)
-            seconds, peak = round(measured.seconds, 1), measured.peak_mb
-            yield {"work": work, "size": size, "seconds": seconds, "peak_mb": peak}
+            (folder := scratch / f"{prepare.__name__}-{size}").mkdir()
+            job = prepare(folder, size)
+            measured = _command(folder, job)
+            row = {"work": work, "size": size, "seconds": round(measured.seconds, 1)}
+            if job.command != "report":  # It has no function.
+                row["python_seconds"] = round(_function(folder, job).seconds, 1)
+            yield row | {"peak_mb": measured.peak_mb}
 
 
-def _command(folder: Path, command: str, settings: dict, *more: object) -> Timed:
-    words = [command, *more, *options(settings), "--out", folder / command]
-    return timed("fbftl", *words, FBFTL_CACHE=folder / "cache")
+class Job(NamedTuple):
+    command: str
+    settings: dict
+    source: Path | None = None
+
+
+def _command(folder: Path, job: Job) -> Timed:
+    words = [job.command, *filter(None, [job.source]), *options(job.settings)]
+    words += [] if job.command == "report" else ["--out", folder / job.command]
+    return timed("fbftl", *words, FBFTL_CACHE=folder / f"{job.command}-cache")
+
+
+def _function(folder: Path, job: Job) -> Timed:
+    given = json.dumps([job.source, job.settings], default=str)
+    call = f"fbftl_flwr.{job.command}(*json.loads(sys.argv[1]), out=sys.argv[2])"
+    script = sys.executable, "-c", f"import fbftl_flwr, json, sys; {call}"
+    return timed(*script, given, folder / "python", FBFTL_CACHE=folder / "python-cache")
 
 
 def _images(folder: Path, count: int, classes: int) -> dict:
@@ -40,38 +59,39 @@ def _images(folder: Path, count: int, classes: int) -> dict:
     return {"data.source": folder / "images.npz", "data.public_from_test": 1000}
 
 
-def _federation(folder: Path, clients: int, settings: dict) -> Timed:
+def _federation(folder: Path, clients: int, settings: dict) -> Job:
     settings |= {"clients.count": clients, "clients.attackers": clients // 10}
     settings |= _images(folder, 50 * clients, 10) | {"attack.name": "square"}
-    return _command(folder, "run", settings)
+    return Job("run", settings)
 
 
-def tailored(folder: Path, clients: int) -> Timed:
+def tailored(folder: Path, clients: int) -> Job:
     settings = {"attack.update": "tailored", "defense.aggregator": "trimmed-mean", "rounds": 1}
     return _federation(folder, clients, settings)
 
 
-def vote(folder: Path, clients: int) -> Timed:
+def vote(folder: Path, clients: int) -> Job:
     return _federation(folder, clients, {"defense.ensemble": "vote", "rounds": 1})
 
 
-def scan(folder: Path, classes: int) -> Timed:
-    _command(folder, "run", _images(folder, 1000, classes) | {"attack.name": "none", "rounds": 1})
-    return _command(folder, "scan", {}, folder / "run")
+def scan(folder: Path, classes: int) -> Job:
+    settings = _images(folder, 1000, classes) | {"attack.name": "none", "rounds": 1}
+    _command(folder, Job("run", settings))
+    return Job("scan", {}, folder / "run")
 
 
-def texts(folder: Path, count: int) -> Timed:
+def texts(folder: Path, count: int) -> Job:
     words = np.random.default_rng(0).choice(WORDS.split(), (count, 6))
     table = pd.DataFrame({"text": map(" ".join, words), "label": words[:, 0]})
     table.to_csv(folder / "texts.csv", index=False)
     settings = {"data.source": folder / "texts.csv", "data.public_share": 0.05}
     settings |= {"model.name": ENCODER, "attack.name": "rare-word", "attack.poison_rate": 0.1}
-    return _command(folder, "run", settings)
+    return Job("run", settings)
 
 
-def report(folder: Path, cells: int) -> Timed:
+def report(folder: Path, cells: int) -> Job:
     """Copies of one run, as if it had been swept over ten seeds and many poison rates."""
-    _command(folder, "run", {"attack.name": "square"})
+    _command(folder, Job("run", {"attack.name": "square"}))
     result = json.loads((folder / "run" / "result.json").read_text())
     for cell in range(cells):
         copy = shutil.copytree(folder / "run", folder / "cells" / str(cell), copy_function=_link)
@@ -79,7 +99,7 @@ def report(folder: Path, cells: int) -> Timed:
         result["scenario"]["attack"]["poison_rate"] = (1 + cell // 10) / 100
         (copy / "result.json").unlink()
         (copy / "result.json").write_text(json.dumps(result))
-    return timed("fbftl", "report", folder / "cells")
+    return Job("report", {}, folder / "cells")
 
 
 def _link(source: str, target: str) -> None:

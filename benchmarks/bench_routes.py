@@ -1,35 +1,38 @@
 """The warm default audit on Ray and through `flwr run`, beside an app that does nothing."""
 
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import ROOT, Row, flwr_run, timed
+from measure import ROOT, Row, Timed, flwr_run, spread, timed
 
 EMPTY = Path(__file__).with_name("empty_app")
+# The second is the least that any app which trains with PyTorch could take.
+EMPTY_IMPORTS = {"empty": "", "empty_with_torch": "torch"}
 
 
 def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     cache = {"FBFTL_CACHE": scratch / "cache"}
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")  # Stops Ray's metadata probe.
-    on_ray = ("fbftl", "run", "--engine", "ray", "--out")
-    timed(*on_ray, scratch / "warming", **cache)
-    routes = {
-        ("`--engine ray`", "audit"): lambda: timed(*on_ray, scratch / "ray", **cache),
-        ("`--engine ray`", "empty"): lambda: timed(
-            sys.executable, EMPTY / "on_our_ray.py", scratch
-        ),
-        ("`flwr run`", "audit"): lambda: flwr_run(
-            ROOT, scratch, 10, {"out": str(scratch / "flwr")}, **cache
-        ),
-        ("`flwr run`", "empty"): lambda: flwr_run(EMPTY, scratch, 10, {"out": ""}),
-        ("`run_simulation`", "empty"): lambda: timed(
-            sys.executable, EMPTY / "empty.py", HOME=scratch
-        ),
-    }
-    for (route, app), start in routes.items():
-        measured = start()
-        if not measured.times_of("Round 10/10" if app == "audit" else "Every round is done"):
-            raise RuntimeError(f"the {app} app did not finish on {route}")
-        yield {"route": route, "app": app, "seconds": round(measured.seconds, 1)}
+
+    def on_ray(app: str, out: Path) -> Timed:
+        if app == "audit":
+            return timed("fbftl", "run", "--engine", "ray", "--out", out, **cache)
+        script = EMPTY / "on_our_ray.py"
+        return timed(sys.executable, script, scratch, EMPTY_IMPORT=EMPTY_IMPORTS[app])
+
+    def through_flower(app: str, out: Path) -> Timed:
+        if app == "audit":
+            return flwr_run(ROOT, scratch, 10, {"out": str(out)}, **cache)
+        return flwr_run(EMPTY, scratch, 10, {"out": ""}, EMPTY_IMPORT=EMPTY_IMPORTS[app])
+
+    on_ray("audit", scratch / "warming")
+    for route, start in {"`--engine ray`": on_ray, "`flwr run`": through_flower}.items():
+        seconds = {app: [] for app in ("audit", *EMPTY_IMPORTS)}
+        for app in list(seconds) * 3:
+            measured = start(app, scratch / str(time.monotonic_ns()))
+            if not measured.times_of("Round 10/10" if app == "audit" else "Every round is done"):
+                raise RuntimeError(f"the {app} app did not finish on {route}")
+            seconds[app].append(measured.seconds)
+        yield {"route": route} | {app: spread(own) for app, own in seconds.items()}

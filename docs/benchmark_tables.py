@@ -263,6 +263,29 @@ def interfaces() -> str:
     return first + "\n" + markdown_rows(["Help, and rejected scenarios", "Seconds"], answers)
 
 
+def routes() -> str:
+    rows = [
+        [
+            *(row["route"], _time(row["audit"])),
+            *(
+                cell
+                for app in ("empty", "empty_with_torch")
+                for cell in (_time(row[app]), _ratio(row["audit"], row[app]))
+            ),
+        ]
+        for row in _rows("routes")
+    ]
+    header = [
+        "Route",
+        "Warm audit, s",
+        "Empty app, s",
+        "Ratio",
+        "Importing PyTorch too, s",
+        "Ratio",
+    ]
+    return markdown_rows(header, rows)
+
+
 def defences() -> str:
     rows = [
         [
@@ -295,9 +318,12 @@ def growth() -> str:
     rows = [
         [
             *(small["work"], f"{small['size']:,} / {large['size']:,}"),
-            " / ".join(_number(row["seconds"]) for row in (small, large)),
+            *(
+                " / ".join(_number(row[key]) for row in (small, large) if key in row)
+                for key in ("seconds", "python_seconds")
+            ),
             " / ".join(map(_gigabytes, (small, large))),
         ]
         for small, large in zip(measured[::2], measured[1::2], strict=True)
     ]
-    return markdown_rows(["What grows", "How many", "Seconds", "Peak GB"], rows)
+    return markdown_rows(["What grows", "How many", "Command, s", "Python, s", "Peak GB"], rows)

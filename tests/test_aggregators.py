@@ -12,6 +12,7 @@ from fbftl_flwr.aggregators import Layout, Updates
 from fbftl_flwr.aggregators.distances import distance_bounds
 from fbftl_flwr.aggregators.flame import majority_cluster
 from fbftl_flwr.aggregators.foolsgold import learning_rates
+from fbftl_flwr.aggregators.linalg import weighted_sum
 from fbftl_flwr.aggregators.matrix import Differences, Layer
 from fbftl_flwr.aggregators.sorting import NETWORK_ROWS, sorted_columns
 from fbftl_flwr.methods import stages
@@ -60,8 +61,7 @@ def test_a_round_takes_less_than_twice_the_replies_memory(name, monkeypatch):
     """The whole model is its last layer, on which several rules look closely."""
     monkeypatch.setattr("fbftl_flwr.aggregators.matrix.BLOCK_VALUES", 40_000)
     monkeypatch.setattr("fbftl_flwr.aggregators.matrix.LEAST_WIDTH", 2000)
-    monkeypatch.setattr("fbftl_flwr.aggregators.linalg.SUMMED_ROWS", 4)
-    monkeypatch.setattr("fbftl_flwr.aggregators.linalg.SUMMED_VALUES", 8000)
+    monkeypatch.setattr("fbftl_flwr.aggregators.linalg.SUMMED_VALUES", 60_000)
     monkeypatch.setattr("fbftl_flwr.runtime.cores.core_count", lambda: 2)
     rows, shape = np.random.default_rng(0).standard_normal((20, 50_000), np.float32), (10, 5000)
     updates = replace(Updates.of(rows), layout=Layout({"weights": shape}))
@@ -186,6 +186,14 @@ def test_the_threaded_path_matches_numpy():
 def test_every_column_of_zeros_and_ones_is_sorted_and_so_any_column_is(count):
     block = (np.arange(2**count) >> np.arange(count)[:, None] & 1).astype(np.float32)
     np.testing.assert_array_equal(sorted_columns(block.copy()), np.sort(block, axis=0).T)
+
+
+def test_many_rows_are_sorted_and_summed_in_groups_as_they_are_whole(monkeypatch):
+    monkeypatch.setattr("fbftl_flwr.aggregators.linalg.SUMMED_VALUES", 100)
+    rng = np.random.default_rng(0)
+    rows, weights = rng.standard_normal((231, 53)), rng.integers(3, size=231) / 2
+    np.testing.assert_array_equal(sorted_columns(rows.copy()), np.sort(rows, axis=0).T)
+    np.testing.assert_allclose(weighted_sum(Differences.of(rows), weights), weights @ rows)
 
 
 @pytest.mark.parametrize(

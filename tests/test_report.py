@@ -198,3 +198,17 @@ def test_a_sweep_shows_the_bound_for_real_masks_beside_the_squares():
         ["any 8x8 patch", "9.0%"],
         ["anything in this attack's masks", "80.0%"],
     ]
+
+
+def test_other_processes_write_the_same_pages_and_name_those_that_stay(folder, monkeypatch, caplog):
+    shutil.copytree(folder, "copy")
+    write_report(Path("copy"), samples=False, every_run=True)
+    expected = (page := Path("copy/plain/report.html")).read_text()
+    page.unlink()
+    Path("copy/filtered/report.html").write_text("My own page")
+    monkeypatch.setattr("fbftl_flwr.report.page.PAGES_A_PROCESS", 1)
+    monkeypatch.setattr("fbftl_flwr.report.page.core_count", lambda: 2)
+    monkeypatch.setattr("fbftl_flwr.report.page.run_page", None)  # Only in this process.
+    write_report(Path("copy"), samples=False, every_run=True)
+    assert page.read_text() == expected
+    assert "filtered stays as it was" in caplog.text

@@ -11,6 +11,7 @@ from fbftl_flwr import InputError, RunError
 from fbftl_flwr.aggregators import CenteredClip, Krum, Median
 from fbftl_flwr.engines.local import LocalGrid
 from fbftl_flwr.strategies import Robust, VotingFedAvg
+from fbftl_flwr.wire.groups import Groups
 from fbftl_flwr.wire.records import from_record, to_record
 
 START = {"w": np.zeros(3, np.float32)}
@@ -80,6 +81,23 @@ def test_each_group_trains_on_from_its_own_model_and_the_app_gets_their_median()
     strategy = started(grid_of(nodes=3))
     assert weights_of(strategy) == [[0, 3, 1.5], [0, 6, 1.5], [0, 9, 1.5]]
     assert from_record(strategy.result.arrays)["w"].tolist() == [0, 6, 1.5]
+
+
+@pytest.mark.parametrize("count", [1, 4, 19])
+def test_the_groups_median_is_numpys_for_any_kind_of_array(count):
+    rng = np.random.default_rng(0)
+    forms = {"matrix": ((3, 5), "f4"), "wide": (4, "f8"), "counter": ((), "i8"), "none": (0, "f4")}
+    groups = Groups({0: 0}, START, lambda group: None)
+    groups.models = [
+        {
+            name: np.array(rng.integers(99, size=size) * 2, kind)
+            for name, (size, kind) in forms.items()
+        }
+        for _ in range(count)
+    ]
+    for name, found in groups.median().items():
+        expected = np.median([own[name] for own in groups.models], axis=0)
+        np.testing.assert_array_equal(found, np.array(expected, forms[name][1]), strict=True)
 
 
 def test_a_failed_group_is_a_hostile_vote_and_only_all_of_them_end_the_run():

@@ -1,5 +1,8 @@
 """As many rounds and clients as the default audit, which send a head's worth of zeros back."""
 
+import os
+from importlib import import_module
+
 import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
@@ -7,6 +10,9 @@ from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
 CLIENTS = ROUNDS = 10
+
+if library := os.environ.get("EMPTY_IMPORT"):
+    import_module(library)
 
 server = ServerApp()
 client = ClientApp()
@@ -23,9 +29,3 @@ def main(grid, context):
     strategy = FedAvg(fraction_evaluate=0, min_train_nodes=CLIENTS, min_available_nodes=CLIENTS)
     strategy.start(grid, ArrayRecord([np.zeros(2**17, np.float32)]), ROUNDS)
     print("Every round is done")
-
-
-if __name__ == "__main__":
-    from flwr.simulation import run_simulation
-
-    run_simulation(server, client, CLIENTS, backend_config={"client_resources": {"num_cpus": 1}})

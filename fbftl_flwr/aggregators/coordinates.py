@@ -21,6 +21,11 @@ def middle(ordered: Floats, keep: int) -> Floats:
     return ordered[:, drop : drop + keep]
 
 
+def medians(ordered: Floats) -> Floats:
+    """The middle value, or the middle two."""
+    return middle(ordered, keep=2 - ordered.shape[1] % 2)
+
+
 def around_median(ordered: Floats, keep: int) -> Floats:
     """The values nearest the median are adjacent, so only the run's start must be found."""
     count = ordered.shape[1]
@@ -31,12 +36,16 @@ def around_median(ordered: Floats, keep: int) -> Floats:
     return nearest
 
 
-def average_window(rows: Differences, window: Window) -> Combined:
+def window_means(rows: Differences, window: Window) -> Floats:
     def average(block: Floats) -> Floats:
         values = window(sorted_columns(block))
         mean: Floats = np.einsum("ij->i", values) / values.shape[1]
         return mean
 
+    return rows.reduce_columns(average)
+
+
+def average_window(rows: Differences, window: Window) -> Combined:
     sample = rows.columns(slice(None, None, -(-rows.width // SHARE_COORDINATES)))
     ordered = sorted_columns(sample.copy())
     bounds = window(ordered)
@@ -45,4 +54,4 @@ def average_window(rows: Differences, window: Window) -> Combined:
     contested = ordered[:, 0] < ordered[:, -1]
     weights = (contested if contested.any() else 1) / inside.sum(axis=0)
     shares = normalised(np.einsum("ij,j->i", inside, weights))
-    return Combined(rows.reduce_columns(average), shares)
+    return Combined(window_means(rows, window), shares)

@@ -1,11 +1,10 @@
 """The median."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 from fbftl_flwr.aggregators.base import Combined, Updates
-from fbftl_flwr.aggregators.coordinates import average_window, middle
+from fbftl_flwr.aggregators.coordinates import average_window, medians
 from fbftl_flwr.methods.description import About, Method
 
 
@@ -23,4 +22,4 @@ class Median(Method):
     needs_start: ClassVar[bool] = False
 
     def aggregate(self, updates: Updates) -> Combined:
-        return average_window(updates.differences, partial(middle, keep=2 - len(updates) % 2))
+        return average_window(updates.differences, medians)

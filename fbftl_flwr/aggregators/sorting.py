@@ -5,15 +5,19 @@ from functools import cache
 import numpy as np
 
 from fbftl_flwr.aggregators.matrix import Floats
+from fbftl_flwr.runtime.cores import spans
 
 # Up to here, NumPy's cost for each call outweighs a network's extra comparisons.
 NETWORK_ROWS = 16
+TRANSPOSED_ROWS = 100  # Reading down more rows at once misses the processor's caches.
 
 
 def sorted_columns(block: Floats) -> Floats:
     """Each column as a sorted row. The block is overwritten."""
     if len(block) > NETWORK_ROWS:
-        ordered = np.ascontiguousarray(block.T)
+        ordered = np.empty(block.shape[::-1], block.dtype)
+        for part in spans(len(block), TRANSPOSED_ROWS):
+            ordered[:, part] = block[part].T
         ordered.sort(axis=1)  # Vectorised, and several times faster than np.median's partition.
         return ordered
     *rows, spare = *block, np.empty_like(block[0])

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from fbftl_flwr.report.paths import without_paths
@@ -11,7 +13,9 @@ from fbftl_flwr.report.runs import Run, find_runs
 from fbftl_flwr.report.scan_page import scan_page
 from fbftl_flwr.report.sweep_page import address, sweep_page
 from fbftl_flwr.report.writing import links_to, write_page
+from fbftl_flwr.runtime.cores import core_count
 from fbftl_flwr.runtime.errors import InputError
+from fbftl_flwr.runtime.processes import map_on_processes
 from fbftl_flwr.runtime.progress import track
 from fbftl_flwr.store.recommendation import is_recommendation
 from fbftl_flwr.store.run_folder import RunFolder
@@ -19,6 +23,8 @@ from fbftl_flwr.store.scan_result import is_scan
 from fbftl_flwr.store.sweep_folder import sweep_of
 
 log = logging.getLogger(__name__)
+
+PAGES_A_PROCESS = 10  # Fewer do not repay its start.
 
 
 def write_report(
@@ -41,20 +47,30 @@ def write_report(
         return write_page(path, page, samples=samples, figures=figures)
     runs, unfinished = without_paths(*find_runs(path), path)
     report = write_page(path, sweep_page(path, runs, unfinished), samples=samples, figures=figures)
-    for run in track(runs, len(runs), "Writing each run's page"):
-        folder = run.folder.path
-        try:
-            if every_run or not links_to(folder, address(path, folder)):
-                _write_member(run, path, samples=samples)
-        except (OSError, InputError) as error:
-            log.warning("The page of %s stays as it was: %s", folder, error)
+    due = [run for run in runs if every_run or not _links_back(run, path)]
+    write = partial(_write_member, path=path, samples=samples)
+    # Matplotlib draws in Python, so threads would not help. Only the command asks for every run.
+    processes = min(core_count(), len(due) // PAGES_A_PROCESS) if every_run else 1
+    problems = track(map_on_processes(write, due, processes), len(due), "Writing each run's page")
+    for problem in filter(None, problems):
+        log.warning("%s", problem)
     return report
 
 
-def _write_member(run: Run, path: Path, *, samples: bool) -> None:
-    """A cell of a sweep further down keeps its labels and its link to that sweep."""
+def _links_back(run: Run, path: Path) -> bool:
+    with suppress(OSError):
+        return links_to(run.folder.path, address(path, run.folder.path))
+    return False
+
+
+def _write_member(run: Run, path: Path, *, samples: bool) -> str | None:
+    """Returns what went wrong. A cell of a sweep further down keeps its labels and its link."""
     folder = run.folder.path
-    if not run.labels and sweep_of(folder):
-        write_report(folder, samples=samples)
-    else:
-        write_page(folder, run_page(run, address(path, folder)), samples=samples)
+    try:
+        if not run.labels and sweep_of(folder):
+            write_report(folder, samples=samples)
+        else:
+            write_page(folder, run_page(run, address(path, folder)), samples=samples)
+    except (OSError, InputError) as error:
+        return f"The page of {folder} stays as it was: {error}"
+    return None

@@ -23,6 +23,11 @@ class Controlled(Stored, Generic[Measure]):
     pretrained: Measure
 
 
+# Pydantic lets such a class be pickled, as between processes, only if a module has named it.
+ControlledRate = Controlled[Rate]
+ControlledSuccess = Controlled[Rate | None]
+
+
 class Difference(Stored):
     """One rate minus another on the same n images, with its 95% interval.
 
@@ -108,8 +113,8 @@ class EraserScores(Stored):
 class RepairScores(Stored):
     """The models as the last round left them. All other final figures are of the repaired ones."""
 
-    accuracies_before: Controlled[Rate]
-    success_before: Controlled[Rate | None] | None
+    accuracies_before: ControlledRate
+    success_before: ControlledSuccess | None
     accuracy_change: Difference  # The twin's accuracy after the repair, minus that before.
 
 
@@ -179,8 +184,8 @@ class Result(Stored):
     model_digest: str
     accuracy: float
     verdict: Verdict | None = None  # Format 1 has neither this nor `effects`.
-    accuracies: Controlled[Rate]
-    attack_success: Controlled[Rate | None] | None  # A rate that would mean nothing is None.
+    accuracies: ControlledRate
+    attack_success: ControlledSuccess | None  # A rate that would mean nothing is None.
     effects: Effects | None = None
     attack_complete: bool | None  # False if faults or a lack of images weakened the attack.
     knowledge: Literal["full", "own"] | None = None  # Which updates an update attack saw.

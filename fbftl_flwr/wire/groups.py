@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from fbftl_flwr.aggregators.base import Sender
+from fbftl_flwr.aggregators.coordinates import medians, window_means
+from fbftl_flwr.aggregators.matrix import Differences
 from fbftl_flwr.disk.hashing import Arrays, prefixed, under
 from fbftl_flwr.runtime.errors import RunError, brief
 from fbftl_flwr.wire.buffers import cast
@@ -49,10 +51,11 @@ class Groups:
 
     def median(self) -> Arrays:
         """One model that resembles the vote, for code that can take only one."""
-        return {
-            name: cast(np.asarray(np.median([own[name] for own in self.models], axis=0)), old.dtype)
-            for name, old in self.models[0].items()
-        }
+        found = {}
+        for name, old in self.models[0].items():
+            rows = Differences.of([own[name].ravel() for own in self.models])
+            found[name] = cast(window_means(rows, medians).reshape(old.shape), old.dtype)
+        return found
 
     def combine(
         self, number: int, sampled: Sequence[Sender], replies: Sequence[Reply]
