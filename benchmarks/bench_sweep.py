@@ -1,4 +1,4 @@
-"""13 aggregators x 3 seeds x 20 rounds on CIFAR-10, with models, triggers and twins cached."""
+"""Every aggregator x 3 seeds x 20 rounds on CIFAR-10, with models, triggers and twins cached."""
 
 from argparse import Namespace
 from collections.abc import Iterator

@@ -39,7 +39,8 @@ def run(arguments: Namespace, scratch: Path) -> Iterator[Row]:
     command = "fbftl", "run", *options(AUDIT | {"data.source": arguments.banking77})
     row, _ = _measured("audit", *command, "--out", scratch / "o", FBFTL_CACHE=empty_cache(scratch))
     yield row
-    row, plain = _measured("plain script", sys.executable, "-c", ONE_PASS, arguments.banking77)
+    script = sys.executable, "-c", ONE_PASS, arguments.banking77
+    row, plain = _measured("plain script", *script, HF_HUB_OFFLINE=1)  # Or it may wait for the hub.
     yield row
     seconds, cpu_seconds = (round(float(word), 1) for word in plain.lines[-1][1].split())
     yield {"side": "its pass alone", "seconds": seconds, "cpu_seconds": cpu_seconds}

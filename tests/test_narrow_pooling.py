@@ -18,6 +18,7 @@ def test_values_and_gradients_are_pytorchs_own_ties_included(pool, channels, wid
     widen_pooling(fast := copy.deepcopy(pool))
     ours, plain = fast(maps), pool(maps)
     assert ("MaxPool" not in ours.grad_fn.name()) == widened
+    ours, plain = ours.sub_(2).relu_(), plain.sub_(2).relu_()  # A next layer may work in place.
     assert torch.equal(ours, plain) and ours.stride() == plain.stride()
     error = torch.randint(-8, 8, plain.shape, generator=generator).bfloat16()
     assert torch.equal(*(torch.autograd.grad(own, maps, error)[0] for own in (ours, plain)))
