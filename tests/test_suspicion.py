@@ -17,7 +17,7 @@ from fbftl_flwr.report.runs import Run
 from fbftl_flwr.report.summary import summarise
 from fbftl_flwr.store.run_folder import RunFolder
 from fbftl_flwr.strategies import LegacyRobustFedAvg, Robust, RobustFedAvg
-from fbftl_flwr.wire.suspicion import Sample, evidence_of, scores_of
+from fbftl_flwr.wire.suspicion import RandomColumns, evidence_of, scores_of
 
 MODEL = {"w": np.zeros(50, "f4"), "bn.running_mean": np.zeros(2, "f4")}
 STRATEGIES = {
@@ -39,7 +39,7 @@ def one_round(strategy, factors):
 
 
 def evidence_in(model, replies):
-    sample = Sample(model, np.random.default_rng(0))
+    sample = RandomColumns(model, np.random.default_rng(0))
     for sender, reply in enumerate(replies):
         sample.add(sender, reply)
     return evidence_of([sample.updates(name, range(len(replies))) for name in model])

@@ -7,14 +7,15 @@ PyTorch, since each one hands the interpreter to another client's thread and mus
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fbftl_flwr.runtime.compute import map_chunks, threads
+from fbftl_flwr.runtime.compute import map_batches, threads
+from fbftl_flwr.runtime.cores import spans
 from fbftl_flwr.training.local import MAX_GRADIENT_NORM, Examples, LocalSettings, shuffled_batches
 from fbftl_flwr.training.sgd import Sgd
 
@@ -135,11 +136,12 @@ def _gathered(job: HeadJob) -> Iterator[tuple[Tensor, Tensor]]:
 def logits_of(head: nn.Sequential, features: Tensor) -> Tensor:
     """A plain head's answers, in pieces whose activations stay in the processor's cache."""
     parameters = [parameter.detach() for parameter in head.parameters()]
-    pieces = features.split(SCORED_TOGETHER) if features.is_cpu else [features]
-    logits = map_chunks(
-        lambda own: _outputs_of(parameters, own)[-1], pieces, features.device, "Scoring"
-    )
-    return torch.cat(logits)
+
+    def logits(span: slice) -> Tensor:
+        return _outputs_of(parameters, features[span])[-1]
+
+    pieces = spans(len(features), SCORED_TOGETHER) or [slice(0, 0)]
+    return torch.cat(map_batches(logits, pieces, features.device, "Scoring"))
 
 
 def _outputs_of(parameters: Sequence[Tensor], inputs: Tensor) -> list[Tensor]:
@@ -154,13 +156,11 @@ def _outputs_of(parameters: Sequence[Tensor], inputs: Tensor) -> list[Tensor]:
 def _linear(
     inputs: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False
 ) -> Tensor:
-    product: Tensor
     if weight.ndim == 3:
         product = inputs @ weight.mT if bias is None else bias[:, None].baddbmm(inputs, weight.mT)
     elif HAS_ONEDNN and inputs.is_cpu and inputs.shape[0] * weight.numel() >= LARGE_PRODUCT:
         fused = torch.ops.mkldnn._linear_pointwise.default
-        product = fused(inputs, weight, bias, "relu" if relu else "none", [], "")
-        relu = False
+        return cast(Tensor, fused(inputs, weight, bias, "relu" if relu else "none", [], ""))
     else:
         product = nn.functional.linear(inputs, weight, bias)
     return product.relu_() if relu else product

@@ -29,7 +29,7 @@ from fbftl_flwr.wire import suspicion
 from fbftl_flwr.wire.buffers import cast, combine_buffer, find_buffers, repair_variances
 from fbftl_flwr.wire.checks import BadReplyError, check_arrays, check_count
 from fbftl_flwr.wire.drift import agreed_shapes, follow_types
-from fbftl_flwr.wire.suspicion import Sample
+from fbftl_flwr.wire.suspicion import RandomColumns
 
 log = logging.getLogger(__name__)
 
@@ -224,9 +224,9 @@ class Combiner:
         model: Arrays,
         replies: Sequence[Reply],
         further_check: FurtherCheck | None,
-    ) -> tuple[dict[Sender, Arrays], Sample]:
+    ) -> tuple[dict[Sender, Arrays], RandomColumns]:
         times = Counter(reply.sender for reply in replies)
-        sample = Sample(model, derive_rng(self.seed, "evidence", record.round))
+        sample = RandomColumns(model, derive_rng(self.seed, "evidence", record.round))
         record.missing = [sender for sender in record.sampled if sender not in times]
 
         def check(reply: Reply) -> tuple[Arrays, float] | BadReplyError | None:
@@ -278,7 +278,7 @@ class Combiner:
         record: RoundRecord,
         model: Arrays,
         accepted: dict[Sender, Arrays],
-        sample: Sample,
+        sample: RandomColumns,
     ) -> None:
         if len(accepted) >= suspicion.FEWEST_UPDATES:
             _, integers = follow_types(model, list(accepted.values()))

@@ -29,7 +29,7 @@ MAD_TO_DEVIATION = 1.4826
 LEAST_SQUARE = 1e-9  # Under this, a sum of unit vectors is rounding, and has no direction.
 
 
-class Sample:
+class RandomColumns:
     """Random columns of each array of a round's replies."""
 
     def __init__(self, model: Arrays, rng: np.random.Generator) -> None:
